@@ -1,0 +1,25 @@
+"""Progress bars and notes, all on standard error so that results can be piped."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+Item = TypeVar("Item")
+
+_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    _console.print(message)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
+    """Yield `items` under a bar that vanishes when done. Log files get no bar."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    shown = _console.is_terminal or _console.is_jupyter
+    with Progress(
+        *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not shown
+    ) as bar:
+        yield from bar.track(items, total=total, description=description)

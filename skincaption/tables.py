@@ -1,0 +1,120 @@
+"""Spreadsheets as people save them, read as text, and written so that text stays text."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from skincaption.errors import InputError
+from skincaption.files import replacing
+
+MAX_BYTES = 256 * 2**20
+_HEADER_SEARCH_ROWS = 50
+# A spreadsheet runs a cell that starts like this. A leading apostrophe prevents that.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def read_table(path: Path, key: str = "image") -> pd.DataFrame:
+    """The table under the first row that has a `key` heading.
+
+    Cells are stripped strings, headings are lower case, and the index is the spreadsheet's row number.
+    """
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table.")
+        readings = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _delimited(path, key)
+        tables = [table for rows in readings if (table := _under_header(path, rows, key)) is not None]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
+    if not tables:
+        raise InputError(
+            f"{path} has no column headed '{key}'. Add a header row, and separate columns by commas, "
+            "semicolons or tabs."
+        )
+    if len(tables) > 1:
+        raise InputError(f"{path} has {len(tables)} sheets with an '{key}' column. Keep one.")
+    return tables[0]
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write CSV that Excel opens as UTF-8 and `read_table` reads back unchanged."""
+    guarded = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
+    is_ascii = (text := guarded.to_csv(index=False, lineterminator="\n")).isascii()
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8" if is_ascii else "utf-8-sig", newline="")
+
+
+def _sheets(path: Path) -> list[list[list[str]]]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB, the limit for a table.")
+        with path.open("rb") as file:
+            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+            for sheet in sheets:
+                sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
+            return [[["" if cell is None else str(cell) for cell in row] for row in s.values] for s in sheets]
+    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
+        raise InputError(f"{path} is not a whole .xlsx workbook ({error}). Save it again.") from error
+
+
+def _delimited(path: Path, key: str) -> list[Iterator[list[str]]]:
+    text = path.read_text(encoding="utf-8-sig")
+    for delimiter in ",;\t":
+        lines = islice(io.StringIO(text), _HEADER_SEARCH_ROWS)
+        if any(key in (_heading(cell.strip(' "\n')) for cell in line.split(delimiter)) for line in lines):
+            return [_rows(path, text, delimiter)]
+    return []
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[list[str]]:
+    number = 0
+    try:
+        for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True):
+            number += 1
+            yield row
+    except csv.Error as error:
+        raise InputError(f"{path}, row {number + 1}: {error}. Check the quotation marks there.") from error
+
+
+def _under_header(path: Path, rows: Iterable[Sequence[str]], key: str) -> pd.DataFrame | None:
+    numbered = enumerate(rows, start=1)
+    candidates = ([_heading(cell) for cell in row] for _, row in islice(numbered, _HEADER_SEARCH_ROWS))
+    header = next((row for row in candidates if key in row), None)
+    if header is None:
+        return None
+    columns = {name: place for place, name in enumerate(header) if name}
+    if repeated := [name for place, name in enumerate(header) if name and columns[name] != place]:
+        raise InputError(f"{path} has two columns headed '{repeated[0]}'. Rename one.")
+
+    last = max(columns.values())
+    records, overflowing = {}, []
+    for number, row in numbered:
+        cells = [_cell(cell) for cell in row] + [""] * len(header)
+        if any(cells[last + 1 :]):
+            overflowing.append(str(number))
+        elif any(record := [cells[place] for place in columns.values()]):
+            records[number] = record
+    if overflowing:
+        raise InputError(
+            f"{path} has cells under no heading in row {', '.join(overflowing[:20])}. "
+            "Put quotation marks around text that holds the separator, or give the column a heading."
+        )
+    return pd.DataFrame(list(records.values()), index=list(records), columns=list(columns), dtype=str)
+
+
+def _heading(cell: str) -> str:
+    return "_".join(cell.lower().split())
+
+
+def _cell(text: str) -> str:
+    return (text[1:] if text.startswith("'") and _FORMULA.match(text) else text).strip()
