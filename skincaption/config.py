@@ -1,0 +1,225 @@
+"""Frozen, validated settings. The defaults are the paper's; `presets.toml` holds what each preset changes."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from skincaption.errors import InputError
+from skincaption.files import PathLike
+
+MAX_TOML_BYTES = 2**20
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+SectionType = TypeVar("SectionType", bound=Section)
+
+
+class DataSettings(Section):
+    image_size: Annotated[int, Field(ge=16, le=2048)] = 256
+    flips: bool = True
+    split_seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    vocabulary: Path | None = None
+
+
+class RuntimeSettings(Section):
+    """How a run is carried out. These may change when it resumes."""
+
+    checkpoint_steps: PositiveInt = 1000
+    checkpoint_minutes: PositiveFloat = 10
+
+
+class Schedule(Section):
+    """What every trained stage has."""
+
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat = 1e-3
+    betas: tuple[Fraction, Fraction] = (0.9, 0.999)
+    weight_decay: NonNegativeFloat = 0
+    cosine_decay: bool = False
+    max_steps_per_epoch: PositiveInt | None = None
+    max_validation_steps: PositiveInt | None = None
+
+
+class VQGANSettings(Schedule):
+    epochs: PositiveInt = 130
+    batch_size: PositiveInt = 24
+    learning_rate: PositiveFloat = 2e-5
+    betas: tuple[Fraction, Fraction] = (0.5, 0.9)
+
+    filters: PositiveInt = 64
+    halvings: Annotated[int, Field(ge=1, le=8)] = 4
+    pixel_block: PositiveInt = 1
+    groups: PositiveInt = 32
+    attention: bool = True
+    dropout: Fraction = 0.1
+
+    codebook_size: Annotated[int, Field(ge=2, le=65536)] = 2048
+    code_width: PositiveInt = 256
+    commitment: NonNegativeFloat = 1
+    unit_length_codes: bool = False
+    codebook_decay: Fraction | None = None
+
+    perceptual: str = "vgg16"
+    perceptual_weight: NonNegativeFloat = 1
+    perceptual_weights_file: Path | None = None
+    perceptual_channel_weights_file: Path | None = None
+
+    discriminator_filters: PositiveInt = 64
+    discriminator_halvings: Annotated[int, Field(ge=1, le=6)] = 3
+    average_logits: bool = False
+    adversarial_loss: Literal["non_saturating", "hinge"] = "non_saturating"
+    adversarial_weight: NonNegativeFloat = 1
+    adaptive_weight: bool = False
+    warmup_epochs: NonNegativeFloat = 10
+    ramp_epochs: NonNegativeFloat = 0
+
+    @model_validator(mode="after")
+    def _widths_divide_into_groups(self) -> Self:
+        if self.filters % self.groups or self.discriminator_filters % self.groups:
+            raise ValueError(f"filters and discriminator_filters must be multiples of groups ({self.groups})")
+        return self
+
+
+class CaptionerSettings(Schedule):
+    epochs: PositiveInt = 50
+    batch_size: PositiveInt = 12
+
+    blocks: PositiveInt = 4
+    width: PositiveInt = 16
+    heads: PositiveInt = 1
+    feed_forward: PositiveInt = 16
+    dropout: Fraction = 0.1
+    mask_code_zero: bool = False
+    embed_codebook: bool = False
+    merge_codes: PositiveInt = 1
+
+    vocabulary_size: Annotated[int, Field(ge=16)] = 250
+    max_tokens: Annotated[int, Field(ge=4, le=1024)] = 64
+    decoding: Literal["greedy", "beam", "vocabulary"] = "greedy"
+
+    @model_validator(mode="after")
+    def _width_divides_into_heads(self) -> Self:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError(f"width must be even and a multiple of heads ({self.heads})")
+        if self.mask_code_zero and self.merge_codes > 1:
+            raise ValueError("mask_code_zero needs merge_codes = 1")
+        return self
+
+
+class Settings(Section):
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    data: DataSettings = DataSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+    vqgan: VQGANSettings = VQGANSettings()
+    captioner: CaptionerSettings = CaptionerSettings()
+
+    @property
+    def code_grid(self) -> int:
+        """Codes along one side of an image."""
+        return self.data.image_size // (self.vqgan.pixel_block * 2**self.vqgan.halvings)
+
+    @model_validator(mode="after")
+    def _sizes_fit(self) -> Self:
+        size = self.data.image_size
+        multiple = self.vqgan.pixel_block * 2**self.vqgan.halvings * self.captioner.merge_codes
+        if size % multiple:
+            raise ValueError(
+                f"data.image_size must be a multiple of {multiple} "
+                "(vqgan.pixel_block x 2^vqgan.halvings x captioner.merge_codes)"
+            )
+        if size < 7 * 2**self.vqgan.discriminator_halvings:
+            raise ValueError(
+                f"an image of {size} px is too small for the PatchGAN: lower discriminator_halvings"
+            )
+        return self
+
+
+def resolve_settings(
+    preset: str = "small", config: PathLike | Mapping[str, Any] | None = None, seed: int | None = None
+) -> Settings:
+    """A preset, overridden by a TOML file or a nested dictionary, and then by `seed`."""
+    presets = tomllib.loads(resources.files("skincaption").joinpath("presets.toml").read_text("utf-8"))
+    if preset not in presets:
+        raise InputError(f"There is no preset '{preset}'. Choose from {', '.join(presets)}.")
+    if config is None or isinstance(config, Mapping):
+        overrides, source, folder = config or {}, "the settings", Path()
+    else:
+        overrides, source, folder = read_toml(Path(config)), str(config), Path(config).parent
+    values = _merged(presets[preset], overrides) | ({} if seed is None else {"seed": seed})
+    settings = validated(Settings, values, source)
+    return Settings.model_validate(_paths_from(folder, settings.model_dump()))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise InputError(f"{path} is over 1 MB, the limit for a TOML file. Is it the right file?")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validated(kind: type[SectionType], values: Mapping[str, Any], source: str) -> SectionType:
+    """`kind(**values)`, with every fault listed in one message."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        faults = "".join(f"\n  {_explain(kind, fault)}" for fault in error.errors())
+        raise InputError(f"Cannot use {source}:{faults}") from None
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def _explain(kind: type[Section], fault: Mapping[str, Any]) -> str:
+    name = ".".join(map(str, fault["loc"]))
+    if fault["type"] != "extra_forbidden":
+        return f"{name}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+    known = [*kind.model_fields, *flattened(kind.model_construct().model_dump())]
+    nearest = difflib.get_close_matches(name, known, n=1)
+    return f"{name}: unknown key." + (f" Did you mean {nearest[0]}?" if nearest else "")
+
+
+def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in overrides.items():
+        if isinstance(value, Mapping):
+            merged[key] = _merged(base[key] if isinstance(base.get(key), Mapping) else {}, value)
+        else:
+            # TOML has no null, so "none" switches off an optional setting that a preset has set.
+            merged[key] = None if value == "none" else value
+    return merged
+
+
+def _paths_from(folder: Path, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _paths_from(folder, item) for key, item in value.items()}
+    return (folder / value.expanduser()).resolve() if isinstance(value, Path) else value

@@ -1,0 +1,5 @@
+"""Seeded, H&E-like skin whose findings are known: a truth to test against, not a model of disease."""
+
+from skincaption.synthetic.patches import SyntheticPatch, draw_patch, write_patches
+
+__all__ = ["SyntheticPatch", "draw_patch", "write_patches"]

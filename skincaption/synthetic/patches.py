@@ -1,0 +1,91 @@
+"""Upright synthetic patches in the paper's framing, with their true findings."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from skincaption import progress
+from skincaption.errors import InputError
+from skincaption.files import PathLike
+from skincaption.grammar import Vocabulary
+from skincaption.synthetic import tissue
+from skincaption.tables import write_table
+
+_PATCHES_PER_SLIDE = 10
+_LEAST_PAINTED_SIZE = 128
+# Thin keratin has no room for two strata.
+_KERATIN = [
+    (thickness, kind)
+    for thickness in tissue.KERATIN_SHARES
+    for kind in tissue.KERATIN_TYPES
+    if not (thickness == "thin" and "with" in kind)
+]
+_vocabulary = cache(Vocabulary.load)
+
+
+@dataclass(frozen=True)
+class SyntheticPatch:
+    """`image` is uint8 RGB. `mask` is 0 for glass, 1 for keratin, 2 for epidermis and 3 for dermis."""
+
+    image: np.ndarray
+    mask: np.ndarray
+    findings: dict[str, str]
+    caption: str
+
+
+def draw_patch(
+    seed: int | tuple[int, ...], size: int = 256, findings: dict[str, str] | None = None
+) -> SyntheticPatch:
+    """Draw one patch. Layers that `findings` leaves out get a random finding.
+
+    Stain and shape depend on the seed alone, so one seed with other findings is the same piece of skin.
+    """
+    finding_rng, anatomy_rng, shape_rng = np.random.default_rng(seed).spawn(3)
+    keratins = {f"{thickness} {kind}".strip(): (thickness, kind) for thickness, kind in _KERATIN}
+    options = {
+        "keratin": [*keratins],
+        "epidermis": [*tissue.EPIDERMIS_SHARES],
+        "dermis": [*tissue.DERMIS_STATES],
+    }
+    chosen = {layer: str(finding_rng.choice(names)) for layer, names in options.items()} | (findings or {})
+    for layer, finding in chosen.items():
+        if finding not in options.get(layer, ()):
+            raise InputError(
+                f"Cannot draw {layer} '{finding}'. The choices are {options.get(layer, options)}."
+            )
+    anatomy = tissue.Anatomy.draw(
+        *keratins[chosen["keratin"]], chosen["epidermis"], chosen["dermis"], anatomy_rng
+    )
+
+    oversampling = -(-_LEAST_PAINTED_SIZE // size)
+    steps = (np.arange(size * oversampling) + 0.5) / (size * oversampling)
+    across, down = np.meshgrid(steps - 0.5, steps)
+    level, tilt, dome, wave, phase = shape_rng.uniform(
+        [0.29, -0.05, -0.05, 0, 0], [0.35, 0.05, 0.15, 0.01, 6.3]
+    )
+    surface = level + tilt * across + dome * across**2 + wave * np.sin(9 * across + phase)
+    pixels, regions = tissue.Painter(shape_rng).paint(
+        across * tissue.FIELD_UM, (down - surface) * tissue.FIELD_UM, anatomy
+    )
+    image = np.asarray(Image.fromarray(pixels).reduce(oversampling))
+    mask = regions[oversampling // 2 :: oversampling, oversampling // 2 :: oversampling]
+    return SyntheticPatch(image, mask, chosen, _vocabulary().format(chosen))
+
+
+def write_patches(out: PathLike, count: int, size: int = 256, seed: int = 0) -> Path:
+    """Write `count` independent patches, their masks and a manifest. Returns the manifest's path."""
+    folder, rows = Path(out), []
+    for name in ("images", "masks"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    for index in progress.track(range(count), "Drawing synthetic skin"):
+        patch, name = draw_patch((seed, index), size), f"synthetic_{index:05d}.png"
+        Image.fromarray(patch.image).save(folder / "images" / name)
+        Image.fromarray(patch.mask).save(folder / "masks" / name)
+        slide = f"synthetic_{seed}_{index // _PATCHES_PER_SLIDE:04d}"
+        rows.append((f"images/{name}", f"masks/{name}", slide, patch.caption))
+    write_table(pd.DataFrame(rows, columns=["image", "mask", "slide", "caption"]), folder / "manifest.csv")
+    return folder / "manifest.csv"
