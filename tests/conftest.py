@@ -1,6 +1,8 @@
+import functools
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -18,3 +20,23 @@ def shared():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def seeded_vgg(tmp_path_factory):
+    """Weight files for VGG16 and VGG19 by the recipe of the reference outputs, so nothing is downloaded."""
+    import keras
+
+    @functools.cache
+    def weights_file(name):
+        network = getattr(keras.applications, name.upper())(include_top=False, weights=None)
+        for index, kernel in enumerate(weight for weight in network.weights if weight.ndim == 4):
+            scale = np.sqrt(2 / np.prod(kernel.shape[:3]))
+            kernel.assign(
+                (np.random.RandomState(index).standard_normal(kernel.shape) * scale).astype("float32")
+            )
+        path = tmp_path_factory.mktemp("vgg") / f"{name}.weights.h5"
+        network.save_weights(path)
+        return path
+
+    return weights_file

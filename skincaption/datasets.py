@@ -1,0 +1,106 @@
+"""Training examples on disk, and the `tf.data` pipeline that deals them to the replicas."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from skincaption.files import replacing
+
+
+class ArrayFile:
+    """The rows of an .npy file, read when asked for, so that memory does not grow with the data set."""
+
+    def __init__(self, path: Path) -> None:
+        header = np.load(path, mmap_mode="r")
+        self.path, self.shape, self.dtype, self._offset = path, header.shape, header.dtype, header.offset
+
+    @classmethod
+    def cached(cls, path: Path, count: int, batches: Iterable[np.ndarray]) -> "ArrayFile":
+        """Open `path`, first filling it with the `count` rows of `batches` if it does not exist."""
+        if not path.exists():
+            with replacing(path) as scratch, scratch.open("wb") as file:
+                for batch in batches:
+                    if not file.tell():
+                        header = {"descr": batch.dtype.str, "fortran_order": False}
+                        np.lib.format.write_array_header_1_0(
+                            file, header | {"shape": (count, *batch.shape[1:])}
+                        )
+                    file.write(batch.tobytes())
+        return cls(path)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(indices), *self.shape[1:]), self.dtype)
+        with self.path.open("rb") as file:
+            for row, index in zip(rows, indices, strict=True):
+                file.seek(self._offset + int(index) * row.nbytes)
+                file.readinto(row.data)
+        return rows
+
+
+class WithFlips:
+    """Images, followed by the same images flipped left to right."""
+
+    def __init__(self, images: Any) -> None:
+        self._images = images
+
+    def __len__(self) -> int:
+        return 2 * len(self._images)
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        flipped, originals = np.divmod(indices, len(self._images))
+        images = self._images[originals]
+        images[flipped == 1] = images[flipped == 1, :, ::-1]
+        return images
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Columns of equal length. A column is anything that an array of row numbers can index."""
+
+    columns: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def take(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(column[indices] for column in self.columns)
+
+    def steps(self, batch_size: int, limit: int | None) -> int:
+        return min(math.ceil(len(self) / batch_size), limit or len(self))
+
+    def shuffled(self, batch_size: int, limit: int | None, seed: Sequence[int]) -> list[np.ndarray]:
+        """The row numbers of each batch. They follow from `seed` alone, so a run can resume anywhere."""
+        order = np.random.default_rng(seed).permutation(len(self))
+        return [order[step * batch_size :][:batch_size] for step in range(self.steps(batch_size, limit))]
+
+    def distribute(self, batches: Sequence[np.ndarray], strategy: tf.distribute.Strategy) -> Any:
+        """Each replica's share of each batch. In a short last batch a share may be empty."""
+        sample = self.take(np.zeros(1, np.int64))
+
+        def load(indices: tf.Tensor) -> Any:
+            loaded = tf.numpy_function(
+                self.take, [indices], [column.dtype for column in sample], stateful=False
+            )
+            shaped = tuple(
+                tf.ensure_shape(tensor, (None, *column.shape[1:]))
+                for tensor, column in zip(tf.nest.flatten(loaded), sample, strict=True)
+            )
+            return shaped if len(shaped) > 1 else shaped[0]
+
+        def for_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            replicas = context.num_replicas_in_sync
+            local = replicas // context.num_input_pipelines
+            first = context.input_pipeline_id * local
+            shares = [share for batch in batches for share in np.array_split(batch, replicas)[first:][:local]]
+            rows = tf.RaggedTensor.from_row_lengths(np.concatenate(shares), [len(share) for share in shares])
+            return tf.data.Dataset.from_tensor_slices(rows).map(load).prefetch(2 * local)
+
+        return strategy.distribute_datasets_from_function(for_worker)

@@ -1,0 +1,140 @@
+"""The convolutional layers of the VQ-GAN. All take (batch, height, width, channels)."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register, resized
+from skincaption.layers.normalization import GroupNorm
+
+# After doubling, the three taps of a kernel fall on the original pixels like these four.
+_DOUBLED_TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
+
+
+@register
+class ResidualBlock(keras.Layer):
+    """swish(GN(conv(dropout(swish(GN(conv(x))))) + conv1x1(x))), as Thomas et al. built it.
+
+    Args:
+        filters: Output channels, a multiple of `groups`.
+        groups: Groups of each GroupNormalization.
+        dropout: Rate before the second convolution.
+
+    >>> ResidualBlock(64)(keras.ops.ones((2, 16, 16, 3))).shape  # (2, 16, 16, 64)
+    """
+
+    def __init__(self, filters: int, groups: int = 32, dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if filters % groups:
+            raise ValueError(f"filters ({filters}) must be a multiple of groups ({groups}). Change either.")
+        self.filters = filters
+        policy = self.dtype_policy
+        self.shortcut = keras.layers.Conv2D(filters, 1, dtype=policy)
+        self.first_conv = keras.layers.Conv2D(filters, 3, padding="same", dtype=policy)
+        self.first_norm = GroupNorm(groups, dtype=policy)
+        self.dropout = keras.layers.Dropout(dropout, dtype=policy)
+        self.second_conv = keras.layers.Conv2D(filters, 3, padding="same", dtype=policy)
+        self.second_norm = GroupNorm(groups, dtype=policy)
+
+    def build(self, input_shape: Shape) -> None:
+        self.shortcut.build(input_shape)
+        build_chain([self.first_conv, self.first_norm, self.second_conv, self.second_norm], input_shape)
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        hidden = self.dropout(ops.silu(self.first_norm(self.first_conv(inputs))), training=training)
+        return ops.silu(self.second_norm(self.second_conv(hidden) + self.shortcut(inputs)))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return resized(input_shape, 1, self.filters)
+
+
+@register
+class SpatialAttention(keras.Layer):
+    """Every position attends to every other: x + project(softmax(q kT / sqrt(channels)) v), after GN.
+
+    The output has the input's shape. Memory grows with the square of height x width.
+
+    Args:
+        groups: Groups of the GroupNormalization; the channels must be a multiple.
+    """
+
+    def __init__(self, groups: int = 32, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.norm = GroupNorm(groups, dtype=self.dtype_policy)
+
+    def build(self, input_shape: Shape) -> None:
+        self.query, self.key, self.value, self.projection = (
+            keras.layers.Conv2D(input_shape[-1], 1, dtype=self.dtype_policy) for _ in range(4)
+        )
+        build_chain([self.norm, self.query, self.key, self.value, self.projection], input_shape)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        batch, height, width, channels = ops.shape(inputs)
+        normed = self.norm(inputs)
+        query, key, value = (
+            ops.reshape(conv(normed), (batch, height * width, channels))
+            for conv in (self.query, self.key, self.value)
+        )
+        scores = ops.cast(ops.einsum("bqc,bkc->bqk", query * channels**-0.5, key), "float32")
+        attended = ops.matmul(ops.cast(ops.softmax(scores), self.compute_dtype), value)
+        return inputs + self.projection(ops.reshape(attended, (batch, height, width, channels)))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+@register
+class Downsample(keras.Layer):
+    """Halves height and width by 2x2 average pooling."""
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.average_pool(inputs, 2, 2)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return resized(input_shape, 0.5, input_shape[-1])
+
+
+@register
+class Upsample(keras.Layer):
+    """Nearest-neighbour doubling, a 3x3 convolution to `filters` channels, and swish.
+
+    The first two are computed as one transposed convolution: the same result for 4/9 of the arithmetic.
+    """
+
+    def __init__(self, filters: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters = filters
+
+    def build(self, input_shape: Shape) -> None:
+        self.kernel = self.add_weight((3, 3, input_shape[-1], self.filters), "glorot_uniform", name="kernel")
+        self.bias = self.add_weight((self.filters,), "zeros", name="bias")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        taps = ops.cast(_DOUBLED_TAPS, self.compute_dtype)
+        kernel = ops.einsum("yh,hwio->ywio", taps, self.kernel)
+        kernel = ops.einsum("xw,ywio->yxoi", taps, kernel)
+        return ops.silu(ops.conv_transpose(inputs, kernel, strides=2, padding="same") + self.bias)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return resized(input_shape, 2, self.filters)
+
+
+def fold_blocks(grid: Tensor, side: int) -> Tensor:
+    """Move each `side` x `side` square of positions into the channels of one."""
+    if side == 1:
+        return grid
+    batch, height, width, channels = ops.shape(grid)
+    blocks = ops.reshape(grid, (batch, height // side, side, width // side, side * channels))
+    folded = ops.transpose(blocks, (0, 1, 3, 2, 4))
+    return ops.reshape(folded, (batch, height // side, width // side, side * side * channels))
+
+
+def unfold_blocks(grid: Tensor, side: int) -> Tensor:
+    if side == 1:
+        return grid
+    batch, height, width, channels = ops.shape(grid)
+    blocks = ops.transpose(ops.reshape(grid, (batch, height, width, side, channels // side)), (0, 1, 3, 2, 4))
+    return ops.reshape(blocks, (batch, height * side, width * side, channels // side**2))

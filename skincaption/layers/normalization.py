@@ -1,0 +1,26 @@
+import keras
+from keras import ops
+
+from skincaption.layers._backend import Tensor
+from skincaption.layers._building import register
+
+
+@register
+class GroupNorm(keras.layers.GroupNormalization):
+    """Keras's GroupNormalization for (batch, height, width, channels), with the same weights and results.
+
+    It averages over positions first and over each group's channels second, which spares a CPU from
+    five-dimensional reductions.
+    """
+
+    def call(self, inputs: Tensor) -> Tensor:
+        values = ops.cast(inputs, "float32")
+        centred = values - self._group_means(values)
+        scale = ops.rsqrt(self._group_means(ops.square(centred)) + self.epsilon) * self.gamma
+        return ops.cast(centred * scale + self.beta, self.compute_dtype)
+
+    def _group_means(self, values: Tensor) -> Tensor:
+        channels = values.shape[-1]
+        grouped = ops.reshape(ops.mean(values, axis=(1, 2)), (-1, self.groups, channels // self.groups))
+        means = ops.mean(grouped, axis=-1, keepdims=True) + ops.zeros_like(grouped)
+        return ops.reshape(means, (-1, 1, 1, channels))

@@ -1,0 +1,130 @@
+import functools
+from typing import Any
+
+import keras
+from keras import ops
+
+from skincaption.layers._backend import Shape, Tensor, gather_over_replicas
+from skincaption.layers._building import register
+
+# A code is dead when it is chosen less than this share as often as the average code.
+_DEAD_SHARE = 0.03
+
+
+@register
+class VectorQuantizer(keras.Layer):
+    """Replaces each vector by the nearest of `codebook_size`, and passes gradients straight through.
+
+    Calling it adds the embedding loss of van den Oord et al. 2017 to `losses`:
+    |sg[z] - e|^2 + commitment * |z - sg[e]|^2, each a mean over elements. It always works in float32.
+
+    Args:
+        codebook_size: Number of codes, k.
+        code_width: Length of each vector, d: the last axis of the input.
+        commitment: Beta in the loss.
+        unit_length: Scale inputs and codes to length 1, so that only direction counts.
+        decay: None learns the codebook by gradient, as in the paper, which leaves most codes unused.
+            A rate such as 0.98 uses all of it: codes start from the first training batch, follow a running
+            mean of the vectors that choose them, and move to badly served vectors when they fall out of use.
+
+    >>> quantizer = VectorQuantizer(512, 16, decay=0.98)
+    >>> z_q = quantizer(z_e, training=True)  # (batch, height, width, 16)
+    >>> codes = quantizer.encode(z_e)  # (batch, height, width)
+    """
+
+    def __init__(
+        self,
+        codebook_size: int = 2048,
+        code_width: int = 256,
+        commitment: float = 1.0,
+        unit_length: bool = False,
+        decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.autocast = False
+        self.codebook_size, self.code_width = codebook_size, code_width
+        self.commitment, self.unit_length, self.decay = commitment, unit_length, decay
+        initial = keras.initializers.RandomUniform(-0.05, 0.05)
+        add = functools.partial(self.add_weight, dtype="float32", autocast=False, aggregation="mean")
+        self.codebook = add((code_width, codebook_size), initial, trainable=decay is None, name="codebook")
+        if decay is not None:
+            self.running_counts = add((codebook_size,), "zeros", trainable=False, name="running_counts")
+
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        quantized, codes, loss = self.snap(inputs)
+        self.add_loss(ops.sum(loss) / ops.maximum(ops.cast(ops.shape(loss)[0], "float32"), 1.0))
+        if training and self.trainable:
+            self.update_codebook(inputs, codes)
+        return ops.cast(quantized, self.compute_dtype)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+    def snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The quantized vectors, their codes, and one embedding loss per example. Changes no state."""
+        vectors, codes = self._prepared(inputs), self.encode(inputs)
+        nearest = self.lookup(codes)
+        loss = self.commitment * ops.square(vectors - ops.stop_gradient(nearest))
+        if self.decay is None:
+            loss += ops.square(ops.stop_gradient(vectors) - nearest)
+        per_example = ops.mean(loss, axis=tuple(range(1, len(loss.shape))))
+        return vectors + ops.stop_gradient(nearest - vectors), codes, per_example
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """The index of each vector's nearest code."""
+        return ops.argmin(self.distances(inputs), axis=-1)
+
+    def distances(self, inputs: Tensor) -> Tensor:
+        """Squared distance to each code, less the input's own squared length: (..., codebook_size)."""
+        vectors, codebook = ops.stop_gradient(self._prepared(inputs)), ops.stop_gradient(self._vectors())
+        flat = ops.reshape(vectors, (-1, self.code_width))
+        distances = ops.sum(ops.square(codebook), axis=1) + ops.matmul(flat, -2 * ops.transpose(codebook))
+        return ops.reshape(distances, (*ops.shape(vectors)[:-1], self.codebook_size))
+
+    def lookup(self, codes: Tensor) -> Tensor:
+        """The vector of each code."""
+        return ops.take(self._vectors(), ops.cast(codes, "int32"), axis=0)
+
+    def update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
+        """With `decay`, take one step of running k-means over the whole batch, alike on every replica."""
+        if self.decay is None:
+            return
+        vectors = ops.reshape(ops.stop_gradient(self._prepared(inputs)), (-1, self.code_width))
+        vectors, codes = gather_over_replicas(vectors), gather_over_replicas(ops.reshape(codes, (-1,)))
+        counts = ops.segment_sum(ops.ones_like(codes, "float32"), codes, self.codebook_size)
+        sums = ops.segment_sum(vectors, codes, self.codebook_size)
+
+        kept = self.decay * self.running_counts
+        running = kept + (1 - self.decay) * counts
+        means = (kept[:, None] * self._vectors() + (1 - self.decay) * sums) / ops.maximum(running, 1e-9)[
+            :, None
+        ]
+
+        # Before the first batch every count is zero, so every code starts from the data.
+        dead = ops.less_equal(self.running_counts, _DEAD_SHARE * ops.mean(self.running_counts))
+        errors = ops.sum(ops.square(vectors - self.lookup(codes)), axis=-1)
+        revived = ops.take(vectors, _spread_by_error(errors, dead), axis=0)
+        self.codebook.assign(ops.transpose(ops.where(dead[:, None], revived, means)))
+        self.running_counts.assign(ops.where(dead, ops.mean(counts), running))
+
+    def _vectors(self) -> Tensor:
+        return self._prepared(ops.transpose(self.codebook))
+
+    def _prepared(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[-1] != self.code_width:
+            raise ValueError(
+                f"The quantizer's code_width is {self.code_width}, but its input has {inputs.shape[-1]} "
+                "channels. Set code_width to match, or project the input first."
+            )
+        vectors = ops.cast(inputs, "float32")
+        if self.unit_length:
+            vectors *= ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)
+        return vectors
+
+
+def _spread_by_error(errors: Tensor, dead: Tensor) -> Tensor:
+    """A vector for each dead code, drawn in proportion to its error at even steps, with no random state."""
+    ranks = ops.cumsum(ops.cast(dead, "float32"))
+    targets = (ranks - 0.5) / ops.maximum(ranks[-1], 1.0) * ops.sum(errors)
+    return ops.minimum(ops.searchsorted(ops.cumsum(errors), targets), ops.shape(errors)[0] - 1)

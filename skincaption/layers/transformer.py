@@ -1,0 +1,121 @@
+"""Post-norm transformer blocks: each sub-layer is LayerNorm(x + dropout(f(x)))."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register
+from skincaption.layers.attention import Attention, KeysValues
+
+
+class _Block(keras.Layer):
+    def _create(self, attentions: int, width: int, feed_forward: int, heads: int, dropout: float) -> None:
+        policy = self.dtype_policy
+        self.width = width
+        self.attentions = [Attention(width, heads, dtype=policy) for _ in range(attentions)]
+        self.expand = keras.layers.Dense(feed_forward, activation="relu", dtype=policy)
+        self.contract = keras.layers.Dense(width, dtype=policy)
+        self.norms = [
+            keras.layers.LayerNormalization(epsilon=1e-6, dtype=policy) for _ in range(attentions + 1)
+        ]
+        self.dropout = keras.layers.Dropout(dropout, dtype=policy)
+
+    def _build(self, inputs_shape: Shape, context_shapes: list[Shape]) -> None:
+        if inputs_shape[-1] != self.width:
+            raise ValueError(
+                f"The block's width is {self.width}, but its input has {inputs_shape[-1]} channels. "
+                "Set width to match, or project the input first."
+            )
+        for attention, context_shape in zip(self.attentions, context_shapes, strict=True):
+            attention.build(inputs_shape, context_shape)
+        build_chain([self.expand, self.contract, *self.norms], inputs_shape)
+
+    def _add(self, place: int, inputs: Tensor, change: Tensor, training: bool) -> Tensor:
+        return self.norms[place](inputs + self.dropout(change, training=training))
+
+    def _feed_forward(self, inputs: Tensor, training: bool) -> Tensor:
+        return self._add(-1, inputs, self.contract(self.expand(inputs)), training)
+
+
+@register
+class TransformerEncoderBlock(_Block):
+    """Self-attention, then a ReLU feed-forward layer. (batch, positions, width) in and out.
+
+    Args:
+        width: Channels of the input and output.
+        feed_forward: Units of the hidden dense layer.
+        heads: Attention heads.
+        dropout: Rate after each sub-layer.
+
+    Call arguments:
+        attention_mask: Boolean (batch, positions or 1, positions), true where attention is allowed.
+    """
+
+    def __init__(
+        self, width: int = 16, feed_forward: int = 16, heads: int = 1, dropout: float = 0.1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self._create(1, width, feed_forward, heads, dropout)
+
+    def build(self, inputs_shape: Shape) -> None:
+        self._build(inputs_shape, [inputs_shape])
+
+    def call(self, inputs: Tensor, attention_mask: Tensor = None, training: bool = False) -> Tensor:
+        attended = self.attentions[0](inputs, attention_mask=attention_mask)
+        return self._feed_forward(self._add(0, inputs, attended, training), training)
+
+
+@register
+class TransformerDecoderBlock(_Block):
+    """Causal self-attention, attention to `memory`, then a ReLU feed-forward layer.
+
+    The arguments are those of `TransformerEncoderBlock`.
+
+    Call arguments:
+        inputs: (batch, positions, width), also the shape of the output.
+        memory: (batch, memory positions, channels).
+        self_attention_mask, cross_attention_mask: Boolean (batch, positions or 1, keys), true where
+            attention is allowed. Later positions are never attended to.
+        return_attention_scores: Also return the attention to `memory`, averaged over heads.
+    """
+
+    def __init__(
+        self, width: int = 16, feed_forward: int = 16, heads: int = 1, dropout: float = 0.1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self._create(2, width, feed_forward, heads, dropout)
+
+    def build(self, inputs_shape: Shape, memory_shape: Shape) -> None:
+        self._build(inputs_shape, [inputs_shape, memory_shape])
+
+    def call(
+        self,
+        inputs: Tensor,
+        memory: Tensor,
+        self_attention_mask: Tensor = None,
+        cross_attention_mask: Tensor = None,
+        return_attention_scores: bool = False,
+        training: bool = False,
+    ) -> Tensor:
+        positions = ops.arange(ops.shape(inputs)[1])
+        causal = positions[None, :, None] >= positions[None, None, :]
+        allowed = causal if self_attention_mask is None else ops.logical_and(causal, self_attention_mask)
+        own, remembered = self.attentions[0].keys_values(inputs), self.attentions[1].keys_values(memory)
+        outputs, scores = self._decode(inputs, own, allowed, remembered, cross_attention_mask, training)
+        return (outputs, scores) if return_attention_scores else outputs
+
+    def _decode(
+        self,
+        inputs: Tensor,
+        own: KeysValues,
+        own_allowed: Tensor,
+        memory: KeysValues,
+        memory_allowed: Tensor,
+        training: bool = False,
+    ) -> tuple[Tensor, Tensor]:
+        """The block on given keys and values, which generation takes from its cache."""
+        hidden = self._add(0, inputs, self.attentions[0].attend(inputs, own, own_allowed)[0], training)
+        recalled, scores = self.attentions[1].attend(hidden, memory, memory_allowed)
+        return self._feed_forward(self._add(1, hidden, recalled, training), training), scores

@@ -1,0 +1,79 @@
+"""Frozen image networks that take pixels in [-1, 1]. Random weights never stand in for missing ones."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import ops
+
+from skincaption import progress
+from skincaption.errors import InputError
+from skincaption.files import PathLike
+from skincaption.layers._backend import Tensor
+
+_VGG = {"vgg16": keras.applications.VGG16, "vgg19": keras.applications.VGG19}
+_VGG_MEAN_BGR = np.array([103.939, 116.779, 123.68], np.float32)
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+Normalise = Callable[[Tensor], Tensor]
+
+
+def feature_pyramid(name: str, weights_file: PathLike | None = None) -> tuple[keras.Model, Normalise]:
+    """A network that returns a list of feature maps, fine to coarse, and what prepares its input."""
+    if name in _VGG:
+        network = keras_application(_VGG[name], name, weights_file)
+        outputs = [network.get_layer(f"block{block}_conv2").output for block in range(1, 6)]
+    else:
+        if weights_file is not None:
+            raise InputError(
+                f"A weights file is for vgg16 or vgg19. For '{name}', name a preset folder instead."
+            )
+        network = _hub_backbone(name)
+        outputs = list(network.pyramid_outputs.values())
+    pyramid = keras.Model(network.input, outputs)
+    pyramid.trainable = False
+    return pyramid, _for_vgg if name in _VGG else _for_hub
+
+
+def keras_application(
+    create: Callable[..., keras.Model], name: str, weights_file: PathLike | None, **options: str
+) -> keras.Model:
+    try:
+        weights = "imagenet" if weights_file is None else str(weights_file)
+        return create(include_top=False, weights=weights, **options)
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        if weights_file is not None:
+            raise InputError(f"Cannot load {name} weights from {weights_file}: {error}") from error
+        raise InputError(
+            f"Cannot download the ImageNet weights of {name}: {error}\nFetch Keras's 'notop' weights file "
+            "elsewhere and name it as the weights file, or choose another network."
+        ) from error
+
+
+def _hub_backbone(name: str) -> keras.Model:
+    if not name.startswith("hf://") and not Path(name).is_dir():
+        raise InputError(f"'{name}' is not vgg16, vgg19, an hf:// name or a keras-hub preset folder.")
+    import keras_nlp
+
+    progress.note(f"Loading {name}" + (" (downloaded on first use)" if name.startswith("hf://") else ""))
+    try:
+        backbone = keras_nlp.models.Backbone.from_preset(name)
+    except Exception as error:  # the hub client and each converter have errors of their own
+        raise InputError(
+            f"Cannot load {name}: {error}\nCheck the name, or name a local preset folder."
+        ) from error
+    if not getattr(backbone, "pyramid_outputs", None):
+        raise InputError(
+            f"{name} has no pyramid of feature maps. Choose a convolutional network, such as a ResNet."
+        )
+    return backbone
+
+
+def _for_vgg(images: Tensor) -> Tensor:
+    return ops.flip(images + 1, axis=-1) * 127.5 - _VGG_MEAN_BGR
+
+
+def _for_hub(images: Tensor) -> Tensor:
+    return ((images + 1) / 2 - _IMAGENET_MEAN) / _IMAGENET_DEVIATION

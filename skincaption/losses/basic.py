@@ -1,0 +1,53 @@
+"""Losses on pixels, features, logits and tokens. Each returns one float32 value per example."""
+
+from keras import ops
+
+from skincaption.layers._backend import Tensor
+from skincaption.tokenizer import PADDING
+
+
+def per_example(values: Tensor) -> Tensor:
+    return ops.mean(ops.cast(values, "float32"), axis=tuple(range(1, len(values.shape))))
+
+
+def l1_loss(target: Tensor, prediction: Tensor) -> Tensor:
+    """Mean absolute difference."""
+    return per_example(ops.abs(ops.subtract(target, prediction)))
+
+
+def l2_loss(target: Tensor, prediction: Tensor) -> Tensor:
+    """Mean squared difference."""
+    return per_example(ops.square(ops.subtract(target, prediction)))
+
+
+def discriminator_loss(real_logits: Tensor, fake_logits: Tensor, kind: str = "non_saturating") -> Tensor:
+    """softplus(-real) + softplus(fake); or, for "hinge", relu(1 - real) + relu(1 + fake)."""
+    if _is_hinge(kind):
+        return per_example(ops.relu(1 - real_logits)) + per_example(ops.relu(1 + fake_logits))
+    return per_example(ops.softplus(-real_logits)) + per_example(ops.softplus(fake_logits))
+
+
+def generator_loss(fake_logits: Tensor, kind: str = "non_saturating") -> Tensor:
+    """softplus(-fake); or, for "hinge", -fake."""
+    return per_example(-fake_logits if _is_hinge(kind) else ops.softplus(-fake_logits))
+
+
+def adaptive_weight(reconstruction_gradient: Tensor, adversarial_gradient: Tensor) -> Tensor:
+    """Lambda of Esser et al. 2021, equation 7: the ratio of the gradients' lengths at the last layer."""
+    reconstruction, adversarial = (
+        ops.sqrt(ops.sum(ops.square(gradient)))
+        for gradient in (reconstruction_gradient, adversarial_gradient)
+    )
+    return ops.stop_gradient(ops.minimum(reconstruction / (adversarial + 1e-6), 1e4))
+
+
+def caption_loss(targets: Tensor, logits: Tensor) -> Tensor:
+    """Cross-entropy summed over each caption's tokens, padding left out. Divide by the token count."""
+    losses = ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
+    return ops.sum(ops.where(ops.equal(targets, PADDING), 0.0, losses), axis=1)
+
+
+def _is_hinge(kind: str) -> bool:
+    if kind not in ("non_saturating", "hinge"):
+        raise ValueError(f"kind must be 'non_saturating' or 'hinge', not '{kind}'.")
+    return kind == "hinge"

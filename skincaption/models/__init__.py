@@ -1,0 +1,8 @@
+"""The networks alone, with no optimizers and no files. They run on any Keras back end."""
+
+from skincaption.models.captioner import CaptionTransformer
+from skincaption.models.features import FeatureAutoencoder
+from skincaption.models.patchgan import PatchGAN
+from skincaption.models.vqvae import VQVAE, Decoder, Encoder
+
+__all__ = ["VQVAE", "CaptionTransformer", "Decoder", "Encoder", "FeatureAutoencoder", "PatchGAN"]

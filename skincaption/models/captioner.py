@@ -1,0 +1,154 @@
+"""The transformer from image codes to caption tokens (Thomas et al. 2022, figure 3)."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from skincaption.layers import TransformerDecoderBlock, TransformerEncoderBlock
+from skincaption.layers._backend import Shape, Tensor, in_graph
+from skincaption.layers._building import build_chain, register
+from skincaption.layers.attention import KeysValues
+from skincaption.layers.convolution import fold_blocks
+from skincaption.models.search import search
+from skincaption.tokenizer import PADDING
+
+
+@register
+class CaptionTransformer(keras.Model):
+    """Called on (codes, tokens), gives logits (batch, length, vocabulary_size) for each next token.
+
+    Codes are (batch, rows, columns) or flat. Token ids 0 to 3 are padding, unknown, start and end.
+
+    Args:
+        codebook_size, vocabulary_size: Numbers of image codes and of text tokens.
+        blocks: Blocks in the encoder, and again in the decoder.
+        width, feed_forward, heads, dropout: See `TransformerEncoderBlock`.
+        max_tokens: The longest caption that `generate` writes, with its start and end tokens.
+        mask_code_zero: Ignore code 0 as if it were padding, as the authors' code does.
+        code_width: If set, codes are embedded by projecting the vectors given to `set_codebook`, so that
+            codes that look alike start alike. If None, each code learns its own embedding.
+        merge_codes: Squares of this many codes a side become one position of the encoder.
+
+    >>> captioner = CaptionTransformer()
+    >>> tokens = captioner.generate(codes, beams=4)
+    """
+
+    def __init__(
+        self,
+        codebook_size: int = 2048,
+        vocabulary_size: int = 250,
+        blocks: int = 4,
+        width: int = 16,
+        feed_forward: int = 16,
+        heads: int = 1,
+        dropout: float = 0.1,
+        max_tokens: int = 64,
+        mask_code_zero: bool = False,
+        code_width: int | None = None,
+        merge_codes: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if width % 2:
+            raise ValueError(f"width must be even, for sine and cosine positions, not {width}.")
+        if mask_code_zero and merge_codes > 1:
+            raise ValueError("Merged codes cannot be masked one by one. Set mask_code_zero=False.")
+        policy, sizes = self.dtype_policy, (width, feed_forward, heads, dropout)
+        self.width, self.vocabulary_size, self.max_tokens = width, vocabulary_size, max_tokens
+        self.mask_code_zero, self.code_width, self.merge_codes = mask_code_zero, code_width, merge_codes
+
+        self.code_embedding = keras.layers.Embedding(
+            codebook_size, code_width or width, trainable=code_width is None, dtype=policy
+        )
+        is_projected = code_width is not None or merge_codes > 1
+        self.code_projection = keras.layers.Dense(width, dtype=policy) if is_projected else None
+        self.encoder_blocks = [TransformerEncoderBlock(*sizes, dtype=policy) for _ in range(blocks)]
+        self.token_embedding = keras.layers.Embedding(vocabulary_size, width, dtype=policy)
+        self.decoder_blocks = [TransformerDecoderBlock(*sizes, dtype=policy) for _ in range(blocks)]
+        self.to_logits = keras.layers.Dense(vocabulary_size, dtype="float32")
+        self.dropout = keras.layers.Dropout(dropout, dtype=policy)
+        self._search = in_graph(lambda codes, beams: search(self, codes, beams))
+        self.build(((None, None), (None, None)))
+
+    def build(self, input_shape: Shape) -> None:
+        if self.built:
+            return
+        sequence = (None, None, self.width)
+        self.code_embedding.build()
+        if self.code_projection is not None:
+            self.code_projection.build((None, None, self.code_embedding.output_dim * self.merge_codes**2))
+        for block in self.encoder_blocks:
+            block.build(sequence)
+        self.token_embedding.build()
+        for block in self.decoder_blocks:
+            block.build(sequence, sequence)
+        build_chain([self.to_logits], sequence)
+
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
+        return self._teacher_forced(*inputs, training)[0]
+
+    def generate(self, codes: Tensor, beams: int = 1) -> Tensor:
+        """Token ids: the start token first, zeros after the end token, as long as the longest caption.
+
+        One beam is the paper's greedy search. More beams return the likeliest whole caption among them.
+        """
+        if beams < 1:
+            raise ValueError(f"beams must be at least 1, not {beams}.")
+        return self._search(ops.cast(codes, "int32"), beams=beams)
+
+    def attention(self, codes: Tensor, tokens: Tensor) -> Tensor:
+        """Where the last block looks to predict each next token: (batch, length, encoder positions)."""
+        return self._teacher_forced(codes, tokens, training=False)[1]
+
+    def set_codebook(self, vectors: Tensor) -> None:
+        """Take the quantizer's vectors, (codebook_size, code_width), standardised. They are not trained."""
+        vectors = ops.convert_to_numpy(vectors)
+        self.code_embedding.embeddings.assign((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6))
+
+    def _teacher_forced(self, codes: Tensor, tokens: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        memory, memory_allowed = self._encode(codes, training)
+        hidden = self._embed_tokens(tokens, ops.arange(ops.shape(tokens)[1]), training)
+        is_real = ops.not_equal(tokens, PADDING)[:, None]
+        for block in self.decoder_blocks:
+            hidden, scores = block(
+                hidden, memory, is_real, memory_allowed, return_attention_scores=True, training=training
+            )
+        return self.to_logits(hidden), scores
+
+    def _encode(self, codes: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        count = math.prod(codes.shape[1:]) if None not in tuple(codes.shape[1:]) else ops.shape(codes)[1]
+        flat = ops.reshape(codes, (ops.shape(codes)[0], count))
+        hidden = self.code_embedding(flat)
+        if self.code_width is None:
+            hidden *= self.width**0.5
+        if self.merge_codes > 1:
+            rows = codes.shape[1] if len(codes.shape) == 3 else math.isqrt(count)
+            grid = ops.reshape(hidden, (-1, rows, count // rows, hidden.shape[-1]))
+            merged = fold_blocks(grid, self.merge_codes)
+            hidden = ops.reshape(merged, (-1, count // self.merge_codes**2, merged.shape[-1]))
+        if self.code_projection is not None:
+            hidden = self.code_projection(hidden)
+        hidden = self.dropout(hidden + self._positions(ops.arange(ops.shape(hidden)[1])), training=training)
+        allowed = ops.not_equal(flat, 0)[:, None] if self.mask_code_zero else None
+        for block in self.encoder_blocks:
+            hidden = block(hidden, allowed, training=training)
+        return hidden, allowed
+
+    def _recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
+        """What each decoder block needs of the image, computed once for a whole search."""
+        memory, allowed = self._encode(codes)
+        return [block.attentions[1].keys_values(memory) for block in self.decoder_blocks], allowed
+
+    def _embed_tokens(self, tokens: Tensor, positions: Tensor, training: bool = False) -> Tensor:
+        embedded = self.token_embedding(tokens) * self.width**0.5 + self._positions(positions)
+        return self.dropout(embedded, training=training)
+
+    def _positions(self, positions: Tensor) -> Tensor:
+        """Interleaved sines and cosines, in float32 because half precision cannot hold the angles."""
+        channels = np.arange(self.width)
+        rates = (10000.0 ** (-2 * (channels // 2) / self.width)).astype(np.float32)
+        angles = ops.cast(positions, "float32")[..., None] * rates
+        return ops.cast(ops.where(channels % 2 == 0, ops.sin(angles), ops.cos(angles)), self.compute_dtype)

@@ -1,0 +1,57 @@
+from typing import Any
+
+import keras
+from keras import ops
+
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register
+from skincaption.layers.normalization import GroupNorm
+
+
+@register
+class PatchGAN(keras.Model):
+    """Judges overlapping patches of images in [-1, 1] as real (positive logit) or made. 70 px by default.
+
+    Args:
+        filters: Channels of the first convolution; each further one doubles them.
+        halvings: Convolutions of stride 2.
+        groups: Groups of each GroupNormalization.
+        average_logits: Return one logit per image, (batch, 1), as the authors' code does, instead of the
+            map (batch, rows, columns, 1).
+    """
+
+    def __init__(
+        self,
+        filters: int = 64,
+        halvings: int = 3,
+        groups: int = 32,
+        average_logits: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.average_logits = average_logits
+        policy = self.dtype_policy
+
+        def conv(width: int, **options: Any) -> keras.Layer:
+            initial = keras.initializers.RandomNormal(stddev=0.02)
+            return keras.layers.Conv2D(width, 4, kernel_initializer=initial, dtype=policy, **options)
+
+        chain = []
+        for level in range(halvings + 1):
+            halving = {"strides": 2, "padding": "same"} if level < halvings else {}
+            chain += [
+                conv(filters * 2**level, use_bias=False, **halving),
+                GroupNorm(groups, dtype=policy),
+                keras.layers.LeakyReLU(0.2, dtype=policy),
+            ]
+        self.chain = [*chain, conv(1)]
+        self.build((None, None, None, 3))
+
+    def build(self, input_shape: Shape) -> None:
+        build_chain(self.chain, (None, None, None, 3))
+
+    def call(self, images: Tensor) -> Tensor:
+        for layer in self.chain:
+            images = layer(images)
+        logits = ops.cast(images, "float32")
+        return ops.mean(logits, axis=(1, 2)) if self.average_logits else logits

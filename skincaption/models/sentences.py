@@ -1,0 +1,79 @@
+"""Captions limited to a list of sentences per layer, with the exact probability of each sentence.
+
+A layer's sentences share their beginnings, so they form a tree. One decoder pass over the tree's nodes, each
+attending to its ancestors, scores them all.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from skincaption.layers._backend import Tensor
+from skincaption.tokenizer import PADDING, START
+
+FREE = -1
+
+
+class SentenceTree:
+    """Sentences of token ids that all follow the token `root` and all end in the same token."""
+
+    def __init__(self, root: int, sentences: Sequence[Sequence[int]]) -> None:
+        inputs = [(root, *sentence[:-1]) for sentence in sentences]
+        beginnings = sorted({path[:end] for path in inputs for end in range(1, len(path) + 1)})
+        nodes = {beginning: index for index, beginning in enumerate(beginnings)}
+        self.tokens = np.array([beginning[-1] for beginning in beginnings], np.int32)
+        self.depths = np.array([len(beginning) - 1 for beginning in beginnings], np.int32)
+        self.sees = np.zeros((len(nodes), len(nodes)), bool)
+        for beginning, index in nodes.items():
+            self.sees[index, [nodes[beginning[:end]] for end in range(1, len(beginning) + 1)]] = True
+
+        # One padded row per sentence: what is read, at which node, and what must be predicted there.
+        self.inputs, self.nodes, self.targets = np.zeros((3, len(inputs), max(map(len, inputs))), np.int32)
+        for row, (path, sentence) in enumerate(zip(inputs, sentences, strict=True)):
+            self.inputs[row, : len(path)], self.targets[row, : len(path)] = path, sentence
+            self.nodes[row, : len(path)] = [nodes[path[: end + 1]] for end in range(len(path))]
+
+
+def sentence_trees(layers: Sequence[Sequence[Sequence[int]]]) -> list[SentenceTree]:
+    roots = [START, *(sentences[0][-1] for sentences in layers[:-1])]
+    return [SentenceTree(root, sentences) for root, sentences in zip(roots, layers, strict=True)]
+
+
+def choose_sentences(
+    captioner: Any, codes: Tensor, trees: Sequence[SentenceTree], given: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """Each layer's likeliest sentence, (batch, layers), and per layer the probabilities of all of them.
+
+    Probabilities are conditional on the sentences chosen for earlier layers, and sum to 1 over a layer.
+    `given` (batch, layers) fixes a choice, except where it is FREE.
+    """
+    memories, memory_allowed = captioner._recall(codes)
+    rows = ops.zeros_like(given[:, :1])
+    prefix, choices, probabilities = rows + PADDING, [], []
+    for layer, tree in enumerate(trees):
+        length = prefix.shape[1]
+        tokens = ops.concatenate([prefix, rows + tree.tokens], axis=1)
+        is_real = ops.not_equal(tokens, PADDING)
+        written = ops.cumsum(ops.cast(is_real[:, :length], "int32"), axis=1)
+        positions = ops.concatenate([written - 1, written[:, -1:] + tree.depths], axis=1)
+        sees = np.tri(length + len(tree.tokens), dtype=bool)
+        sees[length:, length:] = tree.sees
+
+        hidden, allowed = captioner._embed_tokens(tokens, positions), ops.logical_and(sees, is_real[:, None])
+        for block, memory in zip(captioner.decoder_blocks, memories, strict=True):
+            own = block.attentions[0].keys_values(hidden)
+            hidden, _ = block._decode(hidden, own, allowed, memory, memory_allowed)
+        logs = ops.log_softmax(captioner.to_logits(hidden[:, length:]))
+
+        size = captioner.vocabulary_size
+        steps = ops.take(
+            ops.reshape(logs, (-1, len(tree.tokens) * size)), tree.nodes * size + tree.targets, 1
+        )
+        scores = ops.sum(ops.where(tree.targets != PADDING, steps, 0.0), axis=-1)
+        choice = ops.where(ops.equal(given[:, layer], FREE), ops.argmax(scores, axis=-1), given[:, layer])
+        prefix = ops.concatenate([prefix, ops.take(tree.inputs, choice, axis=0)], axis=1)
+        choices.append(choice)
+        probabilities.append(ops.softmax(scores))
+    return ops.stack(choices, axis=1), probabilities

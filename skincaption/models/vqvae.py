@@ -1,0 +1,161 @@
+"""The generator of the VQ-GAN (Thomas et al. 2022, figure 1). Pixels are in [-1, 1]."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsample, VectorQuantizer
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register
+from skincaption.layers.convolution import fold_blocks, unfold_blocks
+
+
+def _conv(filters: int, policy: keras.DTypePolicy, activation: str | None = None) -> keras.Layer:
+    return keras.layers.Conv2D(filters, 3, padding="same", activation=activation, dtype=policy)
+
+
+@register
+class Encoder(keras.Model):
+    """Images (batch, height, width, 3) to z_e, `pixel_block * 2**halvings` times smaller on each side.
+
+    The arguments are those of `VQVAE`.
+    """
+
+    def __init__(
+        self,
+        filters: int = 64,
+        halvings: int = 4,
+        code_width: int = 256,
+        groups: int = 32,
+        attention: bool = True,
+        dropout: float = 0.0,
+        pixel_block: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        policy = self.dtype_policy
+        self.pixel_block, self.stride = pixel_block, pixel_block * 2**halvings
+        chain = [_conv(filters, policy, "silu")]
+        for level in range(halvings):
+            chain += [
+                ResidualBlock(filters * 2**level, groups, dropout, dtype=policy),
+                Downsample(dtype=policy),
+            ]
+        for _ in range(2):
+            chain += [SpatialAttention(groups, dtype=policy)] if attention else []
+            chain += [ResidualBlock(filters * 2 ** (halvings - 1), groups, dropout, dtype=policy)]
+        self.chain = [*chain, _conv(code_width, policy)]
+        self.build((None, None, None, 3))
+
+    def build(self, input_shape: Shape) -> None:
+        build_chain(self.chain, (None, None, None, 3 * self.pixel_block**2))
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        *batch_and_sides, channels = images.shape
+        if (
+            len(batch_and_sides) != 3
+            or channels != 3
+            or any(n and n % self.stride for n in batch_and_sides[1:])
+        ):
+            raise ValueError(
+                f"The encoder takes (batch, height, width, 3) with sides that are multiples of {self.stride}, "
+                f"not {tuple(images.shape)}. Resize or crop the images."
+            )
+        hidden = fold_blocks(images, self.pixel_block)
+        for layer in self.chain:
+            hidden = layer(hidden, training=training)
+        return hidden
+
+
+@register
+class Decoder(keras.Model):
+    """z_q (batch, rows, columns, code_width) to images. The arguments are those of `VQVAE`."""
+
+    def __init__(
+        self,
+        filters: int = 64,
+        halvings: int = 4,
+        code_width: int = 256,
+        groups: int = 32,
+        attention: bool = True,
+        dropout: float = 0.0,
+        pixel_block: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        policy, top = self.dtype_policy, filters * 2 ** (halvings - 1)
+        self.pixel_block, self.code_width = pixel_block, code_width
+        chain = [_conv(top, policy, "silu"), ResidualBlock(top, groups, dropout, dtype=policy)]
+        chain += [SpatialAttention(groups, dtype=policy)] if attention else []
+        chain += [ResidualBlock(top, groups, dropout, dtype=policy)]
+        for width in (top // 2**level for level in range(halvings)):
+            chain += [ResidualBlock(width, groups, dropout, dtype=policy), Upsample(width, dtype=policy)]
+        chain += [ResidualBlock(filters, groups, dropout, dtype=policy)]
+        self.chain = [*chain, _conv(3 * pixel_block**2, policy)]
+        self.build((None, None, None, code_width))
+
+    def build(self, input_shape: Shape) -> None:
+        build_chain(self.chain, (None, None, None, self.code_width))
+
+    def call(self, features: Tensor, training: bool = False) -> Tensor:
+        for layer in self.chain:
+            features = layer(features, training=training)
+        return ops.cast(unfold_blocks(features, self.pixel_block), "float32")
+
+
+@register
+class VQVAE(keras.Model):
+    """Encoder, quantizer and decoder. Calling it reconstructs images and adds the embedding loss.
+
+    Args:
+        filters: Channels at full resolution; they double at each halving but the last.
+        halvings: How often the resolution halves, f.
+        codebook_size, code_width, commitment, unit_length, decay: See `VectorQuantizer`.
+        groups: Groups of each GroupNormalization.
+        attention: Spatial attention at the lowest resolution. The authors' layer never ran.
+        dropout: Rate inside each residual block.
+        pixel_block: Fold squares of this side into channels first. 4 makes a network that a CPU can train.
+
+    >>> vqvae = VQVAE()
+    >>> codes = vqvae.encode(images)  # (batch, 256, 256, 3) in [-1, 1] to (batch, 16, 16)
+    >>> images = vqvae.decode(codes)
+    """
+
+    def __init__(
+        self,
+        filters: int = 64,
+        halvings: int = 4,
+        codebook_size: int = 2048,
+        code_width: int = 256,
+        groups: int = 32,
+        attention: bool = True,
+        dropout: float = 0.0,
+        pixel_block: int = 1,
+        commitment: float = 1.0,
+        unit_length: bool = False,
+        decay: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        sizes = filters, halvings, code_width, groups, attention, dropout, pixel_block
+        policy = self.dtype_policy
+        self.encoder = Encoder(*sizes, dtype=policy)
+        self.quantizer = VectorQuantizer(
+            codebook_size, code_width, commitment, unit_length, decay, dtype=policy
+        )
+        self.decoder = Decoder(*sizes, dtype=policy)
+        self.build((None, None, None, 3))
+
+    def build(self, input_shape: Shape) -> None:
+        self.quantizer.built = True
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        quantized = self.quantizer(self.encoder(images, training=training), training=training)
+        return self.decoder(quantized, training=training)
+
+    def encode(self, images: Tensor) -> Tensor:
+        return self.quantizer.encode(self.encoder(images))
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self.decoder(self.quantizer.lookup(codes))

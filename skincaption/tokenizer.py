@@ -1,0 +1,66 @@
+"""Lower-cased WordPiece. Ids 0 to 3 are padding, unknown, start and end, as in the authors' model."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+PADDING, UNKNOWN, START, END = range(4)
+_RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
+# WordPiece forgets the spacing around punctuation. These put back what is usual in English.
+_SPACING = (
+    (r" ##", ""),
+    (r"(?<=\d) \. (?=\d)", "."),
+    (r"(?<=\w) ([-/'\u2019]) (?=\w)", r"\1"),
+    (r" ([.,;:!?%)\]])", r"\1"),
+    (r"([(\[]) ", r"\1"),
+)
+
+
+class Tokenizer:
+    """Decoding needs only the list of tokens; keras-nlp is imported when text has to be split."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = list(tokens)
+
+    @classmethod
+    def learn(cls, captions: Iterable[str], size: int, whole_words: Iterable[str] = ()) -> "Tokenizer":
+        """Learn at most `size` tokens. The words of `whole_words` are never split, however rare."""
+        import keras_nlp
+        import tensorflow as tf
+
+        words = sorted({word for text in whole_words for word in re.findall(r"[^\W_]+|\S", text.lower())})
+        reserved = [*_RESERVED, *words]
+        learnt = keras_nlp.tokenizers.compute_word_piece_vocabulary(
+            tf.data.Dataset.from_tensor_slices([caption.lower() for caption in captions]).batch(1024),
+            vocabulary_size=max(size, len(reserved)),
+            reserved_tokens=reserved,
+        )
+        return cls(list(dict.fromkeys(learnt)))
+
+    def split(self, texts: Sequence[str]) -> list[list[int]]:
+        return [list(map(int, row)) for row in self._word_piece([text.lower() for text in texts])]
+
+    def encode(self, captions: Sequence[str], max_tokens: int) -> tuple[np.ndarray, int]:
+        """Rows of start, tokens, end and padding, as long as the longest; and how many had to be cut."""
+        pieces = self.split(captions)
+        rows = [[START, *row[: max_tokens - 2], END] for row in pieces]
+        length = max(map(len, rows))
+        padded = np.array([row + [PADDING] * (length - len(row)) for row in rows], np.int32)
+        return padded, sum(len(row) + 2 > max_tokens for row in pieces)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        ids = list(ids)
+        kept = ids[: ids.index(END)] if END in ids else ids
+        text = " " + " ".join(self.tokens[token] for token in kept if END < token < len(self.tokens))
+        for pattern, replacement in _SPACING:
+            text = re.sub(pattern, replacement, text)
+        return re.sub(r"(?:^|(?<=[.!?] ))\w", lambda first: first[0].upper(), text.strip())
+
+    @cached_property
+    def _word_piece(self) -> Any:
+        import keras_nlp
+
+        return keras_nlp.tokenizers.WordPieceTokenizer(vocabulary=self.tokens)

@@ -1,0 +1,7 @@
+"""One trainer per network, for `compile` and `fit` on TensorFlow. `skincaption.train` drives the same ones."""
+
+from skincaption.training.captioner import CaptionTrainer
+from skincaption.training.features import FeatureTrainer
+from skincaption.training.vqgan import VQGANTrainer
+
+__all__ = ["CaptionTrainer", "FeatureTrainer", "VQGANTrainer"]

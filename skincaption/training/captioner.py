@@ -1,0 +1,48 @@
+from typing import Any
+
+import tensorflow as tf
+
+from skincaption.layers._backend import Tensor
+from skincaption.losses import caption_loss
+from skincaption.models import CaptionTransformer
+from skincaption.tokenizer import PADDING
+from skincaption.training.trainer import Trainer, dense, sum_over_replicas
+
+
+class CaptionTrainer(Trainer):
+    """Trains a `CaptionTransformer` on batches of (codes, tokens), each caption with its start and end.
+
+    Loss and accuracy are per token, padding left out. The accuracy is teacher-forced and counts template
+    words, so it is far higher than the share of generated captions that are right.
+    """
+
+    def __init__(self, captioner: CaptionTransformer, *, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(("loss", "teacher_forced_token_accuracy"), seed, **kwargs)
+        self.captioner = captioner
+
+    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
+        return self.captioner(inputs)
+
+    def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        count = _token_count(data[1])
+        self._reseed()
+        with tf.GradientTape() as tape:
+            sums = self._sums(*data, training=True)
+            loss = self.optimizer.scale_loss(tf.reduce_sum(sums["loss"]) / count)
+        self.optimizer.apply(dense(tape.gradient(loss, self.trainable_weights)), self.trainable_weights)
+        return self._log(count, **sums)
+
+    def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        return self._log(_token_count(data[1]), **self._sums(*data, training=False))
+
+    def _sums(self, codes: Tensor, tokens: Tensor, training: bool) -> dict[str, Tensor]:
+        logits, targets = self.captioner((codes, tokens[:, :-1]), training=training), tokens[:, 1:]
+        is_right = (tf.argmax(logits, -1, targets.dtype) == targets) & (targets != PADDING)
+        return {
+            "loss": caption_loss(targets, logits),
+            "teacher_forced_token_accuracy": tf.cast(is_right, tf.float32),
+        }
+
+
+def _token_count(tokens: Tensor) -> Tensor:
+    return sum_over_replicas(tf.math.count_nonzero(tokens[:, 1:], dtype=tf.float32))

@@ -1,0 +1,33 @@
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from skincaption.layers._backend import Tensor
+from skincaption.losses import l2_loss
+from skincaption.models import FeatureAutoencoder
+from skincaption.training.trainer import Trainer, example_count
+
+
+class FeatureTrainer(Trainer):
+    """Trains a `FeatureAutoencoder` on batches of z_e, by mean squared error."""
+
+    def __init__(self, autoencoder: FeatureAutoencoder, *, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(("loss",), seed, **kwargs)
+        self.autoencoder = autoencoder
+
+    def call(self, features: Tensor) -> Tensor:
+        return self.autoencoder(features)
+
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        features = keras.utils.unpack_x_y_sample_weight(data)[0]
+        count = example_count(features)
+        with tf.GradientTape() as tape:
+            errors = l2_loss(features, self.autoencoder(features))
+            loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return self._log(count, loss=errors)
+
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        features = keras.utils.unpack_x_y_sample_weight(data)[0]
+        return self._log(example_count(features), loss=l2_loss(features, self.autoencoder(features)))

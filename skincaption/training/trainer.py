@@ -1,0 +1,68 @@
+"""What every trainer shares: averaging over all devices, randomness by step, and totals for the logs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from skincaption.layers._backend import Tensor
+
+# More than any layer draws in one step.
+_DRAWS_PER_STEP = 64
+
+
+def sum_over_replicas(value: Tensor) -> Tensor:
+    return tf.distribute.get_replica_context().all_reduce("sum", value)
+
+
+def example_count(batch: Tensor) -> Tensor:
+    """Examples on all replicas together. Replicas' gradients are summed, so losses are divided by this."""
+    return sum_over_replicas(tf.cast(tf.shape(batch)[0], tf.float32))
+
+
+def dense(gradients: Sequence[Tensor]) -> list[Tensor]:
+    return [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+class Trainer(keras.Model):
+    """A model whose `train_step` serves both `fit` and `skincaption.training.loop`."""
+
+    def __init__(self, logged: Sequence[str], seed: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.means = {name: keras.metrics.Mean(name=name) for name in logged}
+        self.built = True
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return list(self.means.values())
+
+    @property
+    def optimizers(self) -> list[keras.Optimizer]:
+        return [self.optimizer]
+
+    def compile(self, optimizer: keras.Optimizer | str = "adam", **kwargs: Any) -> None:
+        """Call this inside the strategy's scope. The losses are the trainer's own."""
+        super().compile(optimizer=optimizer, **({"jit_compile": False} | kwargs))
+        if not self.optimizer.built:
+            self.optimizer.build(self._optimized_weights())
+
+    def _optimized_weights(self) -> list[keras.Variable]:
+        return self.trainable_weights
+
+    def _reseed(self) -> None:
+        """Make dropout a function of seed, step and replica: Keras would draw alike on every replica."""
+        replica = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.int64)
+        step = tf.cast(self.optimizer.iterations, tf.int64)
+        states = [variable for variable in self.variables if variable.name == "seed_generator_state"]
+        for index, state in enumerate(states):
+            stream = ((self.seed * 1_000_003 + index) * 1009 + replica) % (2**31 - 1)
+            state.assign(tf.cast(tf.stack([stream, step * _DRAWS_PER_STEP]), state.dtype))
+
+    def _log(self, count: Tensor, **sums: Tensor) -> dict[str, Tensor]:
+        """Add this replica's sums to the means. Every replica then holds the means of the whole batch."""
+        totals = sum_over_replicas(tf.stack([tf.reduce_sum(values) for values in sums.values()]))
+        for name, total in zip(sums, tf.unstack(totals), strict=True):
+            self.means[name].update_state(total / count, sample_weight=count)
+        return {name: self.means[name].result() for name in sums}
