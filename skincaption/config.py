@@ -15,6 +15,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -125,12 +126,58 @@ class CaptionerSettings(Schedule):
         return self
 
 
+class FeatureSettings(Schedule):
+    epochs: PositiveInt = 300
+    batch_size: PositiveInt = 24
+
+    filters: PositiveInt = 1024
+    latent_width: PositiveInt = 512
+    groups: PositiveInt = 32
+
+    @model_validator(mode="after")
+    def _widths_divide_into_groups(self) -> Self:
+        if self.filters % (2 * self.groups):
+            raise ValueError(f"filters must be a multiple of twice groups ({2 * self.groups})")
+        return self
+
+
+class ConceptDefinition(Section):
+    """Two classes of one layer's findings, each a list of terms, modifiers or whole findings."""
+
+    layer: str
+    negative: Annotated[tuple[str, ...], Field(min_length=1)]
+    positive: Annotated[tuple[str, ...], Field(min_length=1)]
+
+
+class ConceptSettings(Section):
+    min_examples: Annotated[int, Field(ge=2)] = 10
+    direction: Literal["coefficients", "class_means"] = "coefficients"
+    # Table 1 of the paper.
+    define: dict[str, ConceptDefinition] = {
+        name: ConceptDefinition(layer=layer, negative=(negative,), positive=(positive,))
+        for name, layer, negative, positive in (
+            ("keratin_thickness", "keratin", "thin", "thick"),
+            ("parakeratosis", "keratin", "basket weave keratosis", "parakeratosis"),
+            ("dysplasia", "epidermis", "mild dysplasia", "full-thickness dysplasia"),
+            ("solar_damage", "dermis", "normal", "solar damaged"),
+            ("inflammation", "dermis", "normal", "inflammation"),
+        )
+    }
+
+    @field_validator("define")
+    @classmethod
+    def _keep_the_five(cls, given: dict[str, ConceptDefinition]) -> dict[str, ConceptDefinition]:
+        return cls.model_fields["define"].default | given
+
+
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     data: DataSettings = DataSettings()
     runtime: RuntimeSettings = RuntimeSettings()
     vqgan: VQGANSettings = VQGANSettings()
     captioner: CaptionerSettings = CaptionerSettings()
+    features: FeatureSettings = FeatureSettings()
+    concepts: ConceptSettings = ConceptSettings()
 
     @property
     def code_grid(self) -> int:
@@ -146,6 +193,8 @@ class Settings(Section):
                 f"data.image_size must be a multiple of {multiple} "
                 "(vqgan.pixel_block x 2^vqgan.halvings x captioner.merge_codes)"
             )
+        if self.code_grid % 4:
+            raise ValueError(f"the grid of codes is {self.code_grid} wide, but must be a multiple of 4")
         if size < 7 * 2**self.vqgan.discriminator_halvings:
             raise ValueError(
                 f"an image of {size} px is too small for the PatchGAN: lower discriminator_halvings"

@@ -1,0 +1,3 @@
+from skincaption.cli import main
+
+main()

@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import skincaption as sc
+from skincaption import progress
+from skincaption.cli.options import AsJson, ModelFolder
+
+_BATCH = 32
+
+
+def caption(
+    images: Annotated[list[Path], typer.Argument(help="Upright patches, keratin on top.")],
+    model: ModelFolder = None,
+    decoding: Annotated[
+        str | None, typer.Option(help="greedy, beam or vocabulary. Default: the model's setting.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe images. One that cannot be read is named, and the rest are still captioned."""
+    from skincaption.images import read_image
+
+    loaded = sc.load(model)
+    results = []
+    for start in progress.track(range(0, len(images), _BATCH), "Captioning"):
+        paths, pixels = [], []
+        for path in images[start : start + _BATCH]:
+            try:
+                whole = read_image(path)
+            except sc.InputError as error:
+                progress.note(f"Error: {error}")
+                continue
+            if max(whole.shape[:2]) > 1.1 * min(whole.shape[:2]):
+                progress.note(
+                    f"{path}: only the central square is used. `skincaption patches` cuts up a section."
+                )
+            paths.append(str(path))
+            pixels.append(read_image(whole, loaded.settings.data.image_size))
+        results += zip(paths, loaded.caption(pixels, decoding) if pixels else [], strict=True)
+
+    if as_json:
+        fields = [
+            {"image": p, "text": c.text, "findings": c.findings, "confidence": c.confidence}
+            for p, c in results
+        ]
+        print(json.dumps(fields, indent=2))
+    else:
+        for name, result in results:
+            print(f"{name}\t{result.text}" if len(images) > 1 else result.text)
+    if len(results) < len(images):
+        raise typer.Exit(1)

@@ -1,0 +1,35 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import skincaption as sc
+from skincaption.cli.options import ConfigFile, ManifestFile
+
+
+def demo(out: Annotated[Path, typer.Option(help="Folder for the data and the run.")] = Path("demo")) -> None:
+    """Train a tiny model on synthetic skin, and caption patches that it has not seen."""
+    print(sc.demo(out))
+
+
+def check(manifest: ManifestFile, config: ConfigFile = None) -> None:
+    """Validate a manifest, and count images and findings per split."""
+    print(sc.check(manifest, config).to_string())
+
+
+def train(
+    manifest: ManifestFile,
+    out: Annotated[Path, typer.Option(help="The run folder. The result is OUT/model.")],
+    preset: Annotated[str, typer.Option(help="original, paper, small or tiny.")] = "small",
+    config: ConfigFile = None,
+    stages: Annotated[
+        str | None, typer.Option(help="Some of vqgan,captioner,features,concepts. Default: all.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For weights, data order and dropout. Default: 0.")] = None,
+) -> None:
+    """Train a model. The same command resumes.
+
+    Every preset but tiny downloads a network for its perceptual loss on first use.
+    """
+    sc.train(manifest, out, preset, config, stages, seed)
+    print(out / "model")

@@ -1,0 +1,75 @@
+"""The networks that a set of settings describes, new or with a stage's weights."""
+
+from typing import TypeVar
+
+import keras
+
+from skincaption.bundle import Stage
+from skincaption.config import Settings
+from skincaption.errors import ModelError
+from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder, PatchGAN
+
+Network = TypeVar("Network", bound=keras.Model)
+
+
+def new_vqvae(settings: Settings) -> VQVAE:
+    vqgan = settings.vqgan
+    shared = {
+        "filters",
+        "halvings",
+        "codebook_size",
+        "code_width",
+        "groups",
+        "attention",
+        "dropout",
+        "pixel_block",
+    }
+    return VQVAE(
+        **vqgan.model_dump(include=shared),
+        commitment=vqgan.commitment,
+        unit_length=vqgan.unit_length_codes,
+        decay=vqgan.codebook_decay,
+    )
+
+
+def new_discriminator(settings: Settings) -> PatchGAN:
+    vqgan = settings.vqgan
+    return PatchGAN(
+        vqgan.discriminator_filters, vqgan.discriminator_halvings, vqgan.groups, vqgan.average_logits
+    )
+
+
+def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
+    captioner = settings.captioner
+    shared = {
+        "blocks",
+        "width",
+        "feed_forward",
+        "heads",
+        "dropout",
+        "max_tokens",
+        "mask_code_zero",
+        "merge_codes",
+    }
+    return CaptionTransformer(
+        settings.vqgan.codebook_size,
+        max(vocabulary_size, captioner.vocabulary_size),
+        code_width=settings.vqgan.code_width if captioner.embed_codebook else None,
+        **captioner.model_dump(include=shared),
+    )
+
+
+def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
+    sizes = settings.features.model_dump(include={"filters", "latent_width", "groups"})
+    return FeatureAutoencoder(settings.code_grid, settings.vqgan.code_width, **sizes)
+
+
+def restored(network: Network, stage: Stage) -> Network:
+    try:
+        network.set_weights(stage.weights)
+    except ValueError as error:
+        raise ModelError(
+            f"The saved weights do not fit the {type(network).__name__} that the model's settings describe. "
+            "Was model.json edited? Copy it again."
+        ) from error
+    return network

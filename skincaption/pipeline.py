@@ -1,0 +1,231 @@
+"""What a user holds: a trained model that captions, encodes and edits images."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from skincaption import concepts, networks
+from skincaption.bundle import Bundle, Stage, read_bundle, write_bundle
+from skincaption.captioning import Caption, Captioner
+from skincaption.config import Settings
+from skincaption.errors import InputError, ModelError
+from skincaption.files import PathLike
+from skincaption.grammar import Vocabulary
+from skincaption.images import ImageLike, Images, as_sequence, from_network, read_batches, to_network
+from skincaption.layers._backend import Tensor, in_graph
+from skincaption.models import VQVAE, FeatureAutoencoder
+from skincaption.tokenizer import Tokenizer
+
+_BATCH_PIXELS = 8 * 256**2
+_CAPTION_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Edit:
+    """An edited image and its caption. The baseline took the same trip through the autoencoder unedited,
+    so that what the autoencoder loses is not mistaken for the edit."""
+
+    image: np.ndarray
+    caption: Caption | None
+    baseline_image: np.ndarray
+    baseline_caption: Caption | None
+
+
+class Model:
+    """A trained model, from `skincaption.load` or `skincaption.train`.
+
+    `images` is a list of paths, PIL images or uint8 arrays, or one batch array. The central square of each
+    is scaled to the model's size. Results are batch-first, also for a single image.
+    """
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._batch_size = max(1, _BATCH_PIXELS // bundle.settings.data.image_size**2)
+
+    def __repr__(self) -> str:
+        return f"<skincaption.Model for {self.settings.data.image_size} px: {', '.join(self.stages)}>"
+
+    @property
+    def settings(self) -> Settings:
+        return self._bundle.settings
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return tuple(self._bundle.stages)
+
+    @cached_property
+    def vqvae(self) -> VQVAE:
+        """The Keras network, which takes pixels in [-1, 1]."""
+        return networks.restored(networks.new_vqvae(self.settings), self._bundle.stage("vqgan"))
+
+    def save(self, folder: PathLike) -> None:
+        """Write a model folder, with any concepts that were added."""
+        folder = Path(folder)
+        if folder.exists() and not (folder / "model.json").exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} holds other files. Save the model to a new or empty folder.")
+        write_bundle(self._bundle, folder)
+
+    def caption(self, images: Images, decoding: str | None = None, beams: int = 4) -> list[Caption]:
+        """Describe each image.
+
+        Args:
+            decoding: "greedy" as in the paper, "beam", or "vocabulary", which allows only grammatical
+                captions. By default, what the model's settings say.
+        """
+        self._bundle.stage("captioner")
+        return self._caption_codes(self.encode(images), decoding, beams)
+
+    def encode(self, images: Images) -> np.ndarray:
+        """Integer codes, (n, 16, 16) with every preset."""
+        return _each(self._quantize, self._features(images))
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """uint8 images from codes."""
+        codes, size = np.asarray(codes), self.settings.vqgan.codebook_size
+        is_batch = codes.ndim == 3 and codes.size and codes.dtype.kind in "iu"
+        if not is_batch or codes.min() < 0 or codes.max() >= size:
+            raise InputError(f"Codes must be integers from 0 to {size - 1}, of shape (n, rows, columns).")
+        return _each(lambda batch: from_network(self._decode(batch)), self._batches(codes.astype(np.int32)))
+
+    def embed(self, images: Images) -> np.ndarray:
+        """The latent vectors w, (n, 512) with every preset."""
+        return _each(self._to_latent, self._features(images))
+
+    def render(self, w: np.ndarray) -> np.ndarray:
+        """uint8 images from latent vectors, through the quantizer and the decoder."""
+        return self.decode(self._latent_codes(w))
+
+    def concept_scores(self, images: Images) -> pd.DataFrame:
+        """A column for each concept. Higher means more of it; 0 is the classifier's boundary, and the unit
+        is the standard deviation over the training images."""
+        return self._scores(self.embed(images))
+
+    def edit(self, image: ImageLike, concept: str, amount: float = 2.0) -> Edit:
+        """Move an image along a concept by `amount` standard deviations, and caption it again."""
+        step = self._concept(concept).step
+        codes = self._latent_codes(self._embed_one(image) + np.outer([amount, 0], step))
+        edited, baseline = self.decode(codes)
+        after, before = self._caption_codes(codes) if "captioner" in self.stages else (None, None)
+        return Edit(edited, after, baseline, before)
+
+    def interpolate(self, image_a: ImageLike, image_b: ImageLike, steps: int = 8) -> np.ndarray:
+        """`steps` uint8 images on the straight line through w from one image to the other, ends included."""
+        if steps < 2:
+            raise InputError(f"An interpolation needs at least 2 steps, not {steps}.")
+        return self.render(np.linspace(self._embed_one(image_a), self._embed_one(image_b), steps))
+
+    def add_concept(self, name: str, positive: Images, negative: Images) -> None:
+        """Define a concept by images that show it and images that do not. `save` keeps it.
+
+        Its unit is the standard deviation over these images.
+        """
+        known = self._concepts if "concepts" in self.stages else {}
+        if name in known:
+            raise InputError(f"The model has a concept '{name}' already. Choose another name.")
+        groups, least = [as_sequence(negative), as_sequence(positive)], self.settings.concepts.min_examples
+        if min(map(len, groups)) < least:
+            raise InputError(f"A concept needs at least {least} positive and {least} negative images.")
+        classes = np.repeat([0, 1], [len(group) for group in groups])
+        added = concepts.fit_concept(
+            self.embed([*groups[0], *groups[1]]), classes, self.settings.concepts.direction
+        )
+        stage = Stage(
+            concepts.pack([*known.values(), added]),
+            {"names": [*known, name]},
+            self._bundle.stage("features").digest,
+        )
+        self._bundle = replace(self._bundle, stages={**self._bundle.stages, "concepts": stage})
+
+    def _features(self, images: Images) -> Iterator[np.ndarray]:
+        """Batches of z_e, as the quantizer sees it."""
+        for batch in read_batches(images, self.settings.data.image_size, self._batch_size):
+            yield np.asarray(self._to_features(batch))
+
+    def _embed_one(self, image: ImageLike) -> np.ndarray:
+        if len(as_sequence(image)) != 1:
+            raise InputError("Give one image here, not a batch.")
+        return self.embed(image)[0]
+
+    def _latent_codes(self, w: np.ndarray) -> np.ndarray:
+        w, width = np.asarray(w, np.float32), self.settings.features.latent_width
+        if w.ndim != 2 or w.shape[1] != width or not len(w) or not np.isfinite(w).all():
+            raise InputError(f"w must be finite numbers of shape (n, {width}); these have shape {w.shape}.")
+        return _each(lambda batch: self._quantize(self._from_latent(batch)), self._batches(w))
+
+    def _caption_codes(self, codes: np.ndarray, decoding: str | None = None, beams: int = 4) -> list[Caption]:
+        batches = self._batches(codes, _CAPTION_BATCH)
+        return [caption for batch in batches for caption in self._captioner.caption(batch, decoding, beams)]
+
+    def _scores(self, w: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
+            {name: one.scores(w) for name, one in self._concepts.items()}, index=range(len(w))
+        )
+
+    def _concept(self, name: str) -> concepts.Concept:
+        if name not in self._concepts:
+            raise InputError(
+                f"There is no concept '{name}'. The model has: {', '.join(self._concepts) or 'none'}."
+            )
+        return self._concepts[name]
+
+    def _batches(self, rows: np.ndarray, size: int | None = None) -> list[np.ndarray]:
+        size = size or self._batch_size
+        return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+    @property
+    def _concepts(self) -> dict[str, concepts.Concept]:
+        stage = self._bundle.stage("concepts")
+        return dict(zip(stage.details["names"], concepts.unpack(stage.weights), strict=True))
+
+    @cached_property
+    def _captioner(self) -> Captioner:
+        stage = self._bundle.stage("captioner")
+        tokenizer = Tokenizer(stage.details["tokens"])
+        network = networks.restored(networks.new_captioner(self.settings, len(tokenizer.tokens)), stage)
+        vocabulary = Vocabulary.model_validate(stage.details["vocabulary"])
+        return Captioner(
+            network, tokenizer, vocabulary, stage.details["sentences"], self.settings.captioner.decoding
+        )
+
+    @cached_property
+    def _autoencoder(self) -> FeatureAutoencoder:
+        return networks.restored(networks.new_autoencoder(self.settings), self._bundle.stage("features"))
+
+    @cached_property
+    def _to_features(self) -> Callable[[np.ndarray], Tensor]:
+        encoder, quantizer = self.vqvae.encoder, self.vqvae.quantizer
+        return in_graph(lambda pixels: quantizer._prepared(encoder(to_network(ops.cast(pixels, "float32")))))
+
+    @cached_property
+    def _quantize(self) -> Callable[[np.ndarray], Tensor]:
+        return in_graph(self.vqvae.quantizer.encode)
+
+    @cached_property
+    def _decode(self) -> Callable[[np.ndarray], Tensor]:
+        return in_graph(self.vqvae.decode)
+
+    @cached_property
+    def _to_latent(self) -> Callable[[np.ndarray], Tensor]:
+        return in_graph(self._autoencoder.encode)
+
+    @cached_property
+    def _from_latent(self) -> Callable[[np.ndarray], Tensor]:
+        return in_graph(self._autoencoder.decode)
+
+
+def load(path: PathLike | None = None) -> Model:
+    """Open a model folder, such as RUN/model. No code is run from it."""
+    if path is None:
+        raise ModelError(
+            "No model ships with skincaption. Name a model folder, such as RUN/model from training."
+        )
+    return Model(read_bundle(Path(path)))
+
+
+def _each(function: Callable[[np.ndarray], Tensor], batches: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([function(batch) for batch in batches])
