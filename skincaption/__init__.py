@@ -17,6 +17,7 @@ _HOMES = {
     "Model": "pipeline",
     "ModelError": "errors",
     "SkinCaptionError": "errors",
+    "TextSpace": "text_space",
     "TrainingError": "errors",
     "Vocabulary": "grammar",
     "check": "checking",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from skincaption.pipeline import load as load
     from skincaption.slides import extract_patches as extract_patches
     from skincaption.stages.run import train as train
+    from skincaption.text_space import TextSpace as TextSpace
 
 
 def __getattr__(name: str) -> Any:

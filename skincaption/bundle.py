@@ -19,12 +19,26 @@ from skincaption.model_card import model_card
 FORMAT_VERSION = 1
 SEEN_DIGITS = 16
 # Each stage, in training order, with the stage whose output it learns from.
-PARENTS = {"vqgan": None, "captioner": "vqgan", "features": "vqgan", "concepts": "features"}
+_PARENTS = {"vqgan": None, "captioner": "vqgan", "features": "vqgan", "concepts": "features"}
+_PARENTS |= {"arae": None, "alignment": "arae"}
+STAGES = tuple(_PARENTS)
+
+
+def parents(stage: str, settings: Settings) -> list[str]:
+    also = ["vqgan"] if stage == "alignment" and settings.alignment.source == "vqgan" else []
+    return [parent for parent in (_PARENTS[stage], *also) if parent]
+
+
+def lineage(stage: str, settings: Settings, stages: Mapping[str, "Stage"]) -> str | None:
+    """What the stage's `trained_on` must be, to belong with `stages`."""
+    return (
+        " ".join(stages[name].digest if name in stages else "?" for name in parents(stage, settings)) or None
+    )
 
 
 @dataclass(frozen=True)
 class Stage:
-    """What one stage of training leaves. `trained_on` is the digest of its parent."""
+    """What one stage of training leaves. `trained_on` holds the digests of its parents."""
 
     weights: Sequence[np.ndarray]
     details: Mapping[str, Any] = field(default_factory=dict)
@@ -79,7 +93,7 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     }
     files.write_text(folder / "model.json", json.dumps(index, indent=1))
     files.write_text(folder / "README.md", model_card(index))
-    for name in PARENTS:
+    for name in STAGES:
         for outdated in folder.glob(_file_name(name, "?" * 12)):
             if outdated.name not in names:
                 outdated.unlink()
@@ -95,15 +109,15 @@ def read_bundle(folder: Path) -> Bundle:
         raise ModelError(f"{folder} is not a model folder: it has no model.json. {hint}")
     index = read_index(folder / "model.json", FORMAT_VERSION)
     try:
-        stages = {}
+        settings, stages = Settings.model_validate(index["settings"]), dict[str, Stage]()
         for name, record in index["stages"].items():
-            parent = PARENTS[name]
-            stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
-            if parent and record["trained_on"] != index["stages"][parent]["digest"]:
+            if record["trained_on"] != lineage(name, settings, stages):
+                sources = " and ".join(parents(name, settings))
                 raise ModelError(
-                    f"In {folder}, '{name}' was trained on another '{parent}'. Train '{name}' again."
+                    f"In {folder}, '{name}' was trained on another {sources}. Train '{name}' again."
                 )
-        return Bundle(Settings.model_validate(index["settings"]), stages, index["seen"])
+            stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
+        return Bundle(settings, stages, index["seen"])
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise ModelError(
             f"{folder / 'model.json'} is damaged or from a newer skincaption ({error}). Copy it again, or upgrade."

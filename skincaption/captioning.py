@@ -1,17 +1,20 @@
 """From image codes to `Caption`s."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from skincaption.errors import InputError
 from skincaption.grammar import Vocabulary
-from skincaption.layers._backend import in_graph
+from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
-from skincaption.tokenizer import Tokenizer
+from skincaption.tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
 
 DECODINGS = ("greedy", "beam", "vocabulary")
+BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,46 @@ class Captioner:
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
         trees = sentence_trees(sentences) if sentences else []
         self._choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
+        self._logits = in_graph(lambda codes, tokens: network((codes, tokens)))
 
     def caption(self, codes: np.ndarray, decoding: str | None = None, beams: int = 4) -> list[Caption]:
         decoding = decoding or self.decoding
         if decoding not in DECODINGS:
             raise InputError(f"There is no decoding '{decoding}'. Choose from {', '.join(DECODINGS)}.")
+        if decoding == "vocabulary" and not self.is_controlled:
+            raise InputError("This model learnt free text, not a vocabulary. Use greedy or beam decoding.")
+        batches = (codes[start : start + BATCH] for start in range(0, len(codes), BATCH))
+        return [caption for batch in batches for caption in self._caption_batch(batch, decoding, beams)]
+
+    def tokens(self, captions: Sequence[str]) -> np.ndarray:
+        return self.tokenizer.encode(captions, self.network.max_tokens)[0]
+
+    def token_accuracy(self, codes: np.ndarray, tokens: np.ndarray) -> float:
+        return teacher_forced_accuracy(self._logits, codes, tokens)
+
+    def attention(self, codes: np.ndarray) -> list[list[tuple[str, np.ndarray]]]:
+        """For each image, its first three sentences, each with the last block's attention while writing it.
+
+        In a controlled vocabulary only the finding's own words count, not the template's.
+        """
+        side, results = codes.shape[1] // self.network.merge_codes, []
+        for grid, caption in zip(codes, self.caption(codes), strict=True):
+            sentences = re.split(r"(?<=\.) ", caption.text)[:3]
+            pieces = self.tokenizer.split(sentences)
+            tokens = [START, *(token for piece in pieces for token in piece), END]
+            weights = np.asarray(self.network.attention(grid[None], np.array([tokens], np.int32)))[0]
+            maps, end = [], 0
+            for sentence, piece in zip(sentences, pieces, strict=True):
+                start, end = end, end + len(piece)
+                rows = weights[start:end]
+                if self.is_controlled and (stated := self.vocabulary.parse(sentence).findings):
+                    rows = rows[-1 - len(self.tokenizer.split(list(stated.values()))[0]) : -1]
+                maps += [(sentence, rows.mean(axis=0).reshape(side, side))] if len(rows) else []
+            results.append(maps)
+        return results
+
+    def _caption_batch(self, codes: np.ndarray, decoding: str, beams: int) -> list[Caption]:
         if decoding == "vocabulary":
-            if not self.is_controlled:
-                raise InputError(
-                    "This model learnt free text, not a vocabulary. Use greedy or beam decoding."
-                )
             return self._within_vocabulary(codes, [{}] * len(codes))
 
         tokens = np.asarray(self.network.generate(codes, beams if decoding == "beam" else 1))
@@ -91,3 +124,13 @@ class Captioner:
             confidence = {layer: probabilities[layer][finding] for layer, finding in findings.items()}
             captions.append(Caption(self.vocabulary.format(findings), findings, confidence, probabilities))
         return captions
+
+
+def teacher_forced_accuracy(logits: Callable[..., Tensor], inputs: np.ndarray, tokens: np.ndarray) -> float:
+    """The share of tokens predicted from the true ones before them. An unknown word is never right."""
+    right = 0
+    for start in range(0, len(tokens), BATCH):
+        batch = tokens[start : start + BATCH]
+        predicted = np.argmax(logits(inputs[start : start + BATCH], batch[:, :-1]), axis=-1)
+        right += np.sum((predicted == batch[:, 1:]) & (predicted > UNKNOWN))
+    return float(right / np.sum(tokens[:, 1:] != PADDING))

@@ -74,6 +74,7 @@ def fit_concept(
     from sklearn.linear_model import LogisticRegression
     from sklearn.metrics import log_loss
     from sklearn.utils.class_weight import compute_sample_weight
+    from threadpoolctl import threadpool_limits
 
     # One scale for all dimensions, so that the coefficients point the same way in w.
     centre, scale = latents.mean(axis=0), np.sqrt(latents.var(axis=0).mean()) + 1e-12
@@ -82,9 +83,11 @@ def fit_concept(
         return (rows[labels != NEITHER] - centre).astype(float) / scale, labels[labels != NEITHER]
 
     def fit(strength: float) -> LogisticRegression:
-        return LogisticRegression(C=strength, class_weight="balanced", max_iter=2000).fit(
-            *labelled(latents, classes)
-        )
+        # More BLAS threads only slow down a problem this small, and make the result depend on the machine.
+        with threadpool_limits(1):
+            return LogisticRegression(C=strength, class_weight="balanced", max_iter=2000).fit(
+                *labelled(latents, classes)
+            )
 
     if validation is not None and {0, 1} <= set(validation[1]):
         held_out, truth = labelled(*validation)

@@ -1,36 +1,26 @@
 """Frozen, validated settings. The defaults are the paper's; `presets.toml` holds what each preset changes."""
 
-import difflib
 import tomllib
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from skincaption.errors import InputError
 from skincaption.files import PathLike
+from skincaption.schema import Section as Section
+from skincaption.schema import read_toml, validated
 
-MAX_TOML_BYTES = 2**20
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-SectionType = TypeVar("SectionType", bound=Section)
 
 
 class DataSettings(Section):
@@ -45,6 +35,7 @@ class RuntimeSettings(Section):
 
     checkpoint_steps: PositiveInt = 1000
     checkpoint_minutes: PositiveFloat = 10
+    micro_batch_size: PositiveInt | None = None
 
 
 class Schedule(Section):
@@ -56,6 +47,7 @@ class Schedule(Section):
     betas: tuple[Fraction, Fraction] = (0.9, 0.999)
     weight_decay: NonNegativeFloat = 0
     cosine_decay: bool = False
+    patience: PositiveInt | None = None
     max_steps_per_epoch: PositiveInt | None = None
     max_validation_steps: PositiveInt | None = None
 
@@ -65,6 +57,7 @@ class VQGANSettings(Schedule):
     batch_size: PositiveInt = 24
     learning_rate: PositiveFloat = 2e-5
     betas: tuple[Fraction, Fraction] = (0.5, 0.9)
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
 
     filters: PositiveInt = 64
     halvings: Annotated[int, Field(ge=1, le=8)] = 4
@@ -81,6 +74,7 @@ class VQGANSettings(Schedule):
 
     perceptual: str = "vgg16"
     perceptual_weight: NonNegativeFloat = 1
+    perceptual_blocks: PositiveInt | None = None
     perceptual_weights_file: Path | None = None
     perceptual_channel_weights_file: Path | None = None
 
@@ -153,7 +147,7 @@ class ConceptSettings(Section):
     min_examples: Annotated[int, Field(ge=2)] = 10
     direction: Literal["coefficients", "class_means"] = "coefficients"
     # Table 1 of the paper.
-    define: dict[str, ConceptDefinition] = {
+    define: Mapping[str, ConceptDefinition] = {
         name: ConceptDefinition(layer=layer, negative=(negative,), positive=(positive,))
         for name, layer, negative, positive in (
             ("keratin_thickness", "keratin", "thin", "thick"),
@@ -170,6 +164,56 @@ class ConceptSettings(Section):
         return cls.model_fields["define"].default | given
 
 
+class ARAESettings(Schedule):
+    epochs: PositiveInt = 15
+    patience: PositiveInt | None = 5
+    batch_size: PositiveInt = 64
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    learning_rate: PositiveFloat = 1
+
+    min_count: PositiveInt = 100
+    vocabulary_size: PositiveInt = 11000
+    length: Annotated[int, Field(ge=3, le=256)] | None = 15
+
+    width: PositiveInt = 300
+    noise_width: PositiveInt = 100
+    temperature: PositiveFloat = 0.1
+    code_gain: PositiveFloat = 1
+    reverse_input: bool = False
+    noise: NonNegativeFloat = 0.2
+    noise_decay: Annotated[float, Field(gt=0, le=1)] = 0.995
+    word_swap: Fraction = 0
+
+    critic_steps: Annotated[int, Field(ge=0, le=20)] = 5
+    more_rounds_from: tuple[PositiveInt, ...] = (2, 4, 6)
+    weight_clip: PositiveFloat = 0.01
+    gradient_penalty: PositiveFloat | None = None
+    encoder_weight: NonNegativeFloat = 0.01
+    encoder_learning_rate: PositiveFloat = 1
+    critic_learning_rate: PositiveFloat = 1e-5
+    generator_learning_rate: PositiveFloat = 5e-5
+
+
+class AlignmentSettings(Schedule):
+    epochs: PositiveInt = 15
+    batch_size: PositiveInt = 64
+    learning_rate: PositiveFloat = 2e-4
+    betas: tuple[Fraction, Fraction] = (0.5, 0.999)
+
+    method: Literal["code", "decoded", "contrastive"] = "code"
+    temperature: PositiveFloat = 0.1
+    source: Literal["pixels", "vqgan"] = "pixels"
+    image_size: Literal[16, 32, 64, 128, 256, 512] = 256
+    load_size: Annotated[int, Field(le=2048)] = 304
+    filters: PositiveInt = 32
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.load_size < self.image_size:
+            raise ValueError(f"load_size must be at least image_size ({self.image_size})")
+        return self
+
+
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     data: DataSettings = DataSettings()
@@ -178,6 +222,8 @@ class Settings(Section):
     captioner: CaptionerSettings = CaptionerSettings()
     features: FeatureSettings = FeatureSettings()
     concepts: ConceptSettings = ConceptSettings()
+    arae: ARAESettings = ARAESettings()
+    alignment: AlignmentSettings = AlignmentSettings()
 
     @property
     def code_grid(self) -> int:
@@ -195,6 +241,10 @@ class Settings(Section):
             )
         if self.code_grid % 4:
             raise ValueError(f"the grid of codes is {self.code_grid} wide, but must be a multiple of 4")
+        if self.alignment.source == "vqgan" and self.code_grid.bit_count() != 1:
+            raise ValueError(
+                f"alignment from the VQ-GAN needs a grid of codes that is a power of 2, not {self.code_grid}"
+            )
         if size < 7 * 2**self.vqgan.discriminator_halvings:
             raise ValueError(
                 f"an image of {size} px is too small for the PatchGAN: lower discriminator_halvings"
@@ -203,58 +253,22 @@ class Settings(Section):
 
 
 def resolve_settings(
-    preset: str = "small", config: PathLike | Mapping[str, Any] | None = None, seed: int | None = None
+    preset: str | Settings = "small",
+    config: PathLike | Mapping[str, Any] | None = None,
+    seed: int | None = None,
 ) -> Settings:
-    """A preset, overridden by a TOML file or a nested dictionary, and then by `seed`."""
+    """A preset or earlier settings, overridden by a TOML file or a nested dictionary, and then by `seed`."""
     presets = tomllib.loads(resources.files("skincaption").joinpath("presets.toml").read_text("utf-8"))
-    if preset not in presets:
+    if isinstance(preset, str) and preset not in presets:
         raise InputError(f"There is no preset '{preset}'. Choose from {', '.join(presets)}.")
     if config is None or isinstance(config, Mapping):
         overrides, source, folder = config or {}, "the settings", Path()
     else:
         overrides, source, folder = read_toml(Path(config)), str(config), Path(config).parent
-    values = _merged(presets[preset], overrides) | ({} if seed is None else {"seed": seed})
+    base = _merged({}, presets[preset]) if isinstance(preset, str) else preset.model_dump()
+    values = _merged(base, overrides) | ({} if seed is None else {"seed": seed})
     settings = validated(Settings, values, source)
     return Settings.model_validate(_paths_from(folder, settings.model_dump()))
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_TOML_BYTES:
-            raise InputError(f"{path} is over 1 MB, the limit for a TOML file. Is it the right file?")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-
-
-def validated(kind: type[SectionType], values: Mapping[str, Any], source: str) -> SectionType:
-    """`kind(**values)`, with every fault listed in one message."""
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        faults = "".join(f"\n  {_explain(kind, fault)}" for fault in error.errors())
-        raise InputError(f"Cannot use {source}:{faults}") from None
-
-
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under dotted names."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
-    return flat
-
-
-def _explain(kind: type[Section], fault: Mapping[str, Any]) -> str:
-    name = ".".join(map(str, fault["loc"]))
-    if fault["type"] != "extra_forbidden":
-        return f"{name}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-    known = [*kind.model_fields, *flattened(kind.model_construct().model_dump())]
-    nearest = difflib.get_close_matches(name, known, n=1)
-    return f"{name}: unknown key." + (f" Did you mean {nearest[0]}?" if nearest else "")
 
 
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -264,7 +278,7 @@ def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
             merged[key] = _merged(base[key] if isinstance(base.get(key), Mapping) else {}, value)
         else:
             # TOML has no null, so "none" switches off an optional setting that a preset has set.
-            merged[key] = None if value == "none" else value
+            merged[key] = None if value == "none" and key != "perceptual" else value
     return merged
 
 

@@ -19,19 +19,16 @@ class ArrayFile:
         header = np.load(path, mmap_mode="r")
         self.path, self.shape, self.dtype, self._offset = path, header.shape, header.dtype, header.offset
 
-    @classmethod
-    def cached(cls, path: Path, count: int, batches: Iterable[np.ndarray]) -> "ArrayFile":
-        """Open `path`, first filling it with the `count` rows of `batches` if it does not exist."""
-        if not path.exists():
-            with replacing(path) as scratch, scratch.open("wb") as file:
-                for batch in batches:
-                    if not file.tell():
-                        header = {"descr": batch.dtype.str, "fortran_order": False}
-                        np.lib.format.write_array_header_1_0(
-                            file, header | {"shape": (count, *batch.shape[1:])}
-                        )
-                    file.write(batch.tobytes())
-        return cls(path)
+    @staticmethod
+    def write(path: Path, count: int, batches: Iterable[np.ndarray]) -> None:
+        """`batches` has `count` rows in all."""
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            for batch in batches:
+                if not file.tell():
+                    shape = (count, *batch.shape[1:])
+                    header = {"descr": batch.dtype.str, "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(file, header)
+                file.write(batch.tobytes())
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -80,6 +77,10 @@ class Examples:
         """The row numbers of each batch. They follow from `seed` alone, so a run can resume anywhere."""
         order = np.random.default_rng(seed).permutation(len(self))
         return [order[step * batch_size :][:batch_size] for step in range(self.steps(batch_size, limit))]
+
+    def batch_spec(self, strategy: tf.distribute.Strategy) -> Any:
+        """Of what `distribute` yields, with the batch size left open so that a step is traced only once."""
+        return self.distribute([np.zeros(1, np.int64)], strategy).element_spec
 
     def distribute(self, batches: Sequence[np.ndarray], strategy: tf.distribute.Strategy) -> Any:
         """Each replica's share of each batch. In a short last batch a share may be empty."""

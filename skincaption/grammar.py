@@ -12,9 +12,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from skincaption.config import Section, read_toml, validated
 from skincaption.errors import InputError
 from skincaption.files import PathLike
+from skincaption.schema import Section, read_toml, validated
 
 __all__ = ["ParsedCaption", "Vocabulary"]
 

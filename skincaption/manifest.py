@@ -12,7 +12,7 @@ from skincaption.files import PathLike
 from skincaption.grammar import Vocabulary
 from skincaption.images import read_image
 from skincaption.splits import SPLITS, assign_splits, independent_groups, split_name
-from skincaption.tables import read_table
+from skincaption.tables import read_caption_lines, read_table
 
 MAX_CAPTION_CHARACTERS = 5000
 _OPTIONAL = ("caption", "slide", "patient", "split")
@@ -88,14 +88,29 @@ def read_manifest(
     else:
         # Copies across given splits are reported below. They must not join a training group to a test group.
         rows["group"] = independent_groups(rows.assign(digest=rows["split"] + " " + rows["digest"]))
-    warnings += _leak_warnings(rows)
+    return _with_findings(path, rows, vocabulary, [*warnings, *_leak_warnings(rows)])
 
+
+def _with_findings(path: Path, rows: pd.DataFrame, vocabulary: Vocabulary, warnings: list[str]) -> Manifest:
     parsed = rows["caption"].map({text: vocabulary.parse(text) for text in rows["caption"].unique()})
     names = [layer.name for layer in vocabulary.layers]
-    findings = pd.DataFrame([one.findings for one in parsed], index=rows.index, columns=names).fillna("")
+    findings = pd.DataFrame(
+        [one.findings for one in parsed], index=rows.index, columns=names, dtype=str
+    ).fillna("")
     in_vocabulary = parsed.map(lambda one: not one.problems).astype(bool)
     warnings += _caption_warnings(parsed[(rows["caption"] != "") & ~in_vocabulary])
     return Manifest(path, rows, findings, vocabulary, in_vocabulary, tuple(warnings))
+
+
+def read_captions(path: PathLike, split_seed: int = 0) -> Manifest:
+    """A caption file in ImageCLEF's format as a manifest without images. A tenth is held out for validation."""
+    rows = read_caption_lines(Path(path)).assign(slide="", patient="", path="", digest="")
+    if faults := list(_row_faults(rows.assign(path=rows["image"]))):
+        raise InputError(f"{path} has {len(faults)} problem(s):{listed(faults)}")
+    # Copies of one caption stay together, or validation would reward learning by heart.
+    rows["group"] = rows["caption"].str.casefold()
+    rows["split"] = assign_splits(rows["group"], split_seed, shares=(0.9, 0.1))
+    return _with_findings(Path(path), rows, Vocabulary.load(), [])
 
 
 def listed(lines: list[str] | tuple[str, ...]) -> str:

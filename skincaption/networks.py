@@ -7,7 +7,7 @@ import keras
 from skincaption.bundle import Stage
 from skincaption.config import Settings
 from skincaption.errors import ModelError
-from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder, PatchGAN
+from skincaption.models import ARAE, VQVAE, CaptionTransformer, FeatureAutoencoder, ImageToTextCode, PatchGAN
 
 Network = TypeVar("Network", bound=keras.Model)
 
@@ -62,6 +62,21 @@ def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransforme
 def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
     sizes = settings.features.model_dump(include={"filters", "latent_width", "groups"})
     return FeatureAutoencoder(settings.code_grid, settings.vqgan.code_width, **sizes)
+
+
+def new_arae(settings: Settings, vocabulary_size: int, length: int) -> ARAE:
+    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input"}
+    return ARAE(vocabulary_size, length, **settings.arae.model_dump(include=shared))
+
+
+def new_alignment(settings: Settings) -> ImageToTextCode:
+    alignment = settings.alignment
+    shape = (
+        (alignment.image_size, 3)
+        if alignment.source == "pixels"
+        else (settings.code_grid, settings.vqgan.code_width)
+    )
+    return ImageToTextCode(settings.arae.width, *shape, alignment.filters)
 
 
 def restored(network: Network, stage: Stage) -> Network:

@@ -19,10 +19,11 @@ from skincaption.grammar import Vocabulary
 from skincaption.images import ImageLike, Images, as_sequence, from_network, read_batches, to_network
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import VQVAE, FeatureAutoencoder
-from skincaption.tokenizer import Tokenizer
+from skincaption.text_space import TextCodeReader, TextSpace
+from skincaption.tokenizer import Tokenizer, WordTokenizer
 
 _BATCH_PIXELS = 8 * 256**2
-_CAPTION_BATCH = 64
+_READER_STAGES = {"transformer": "captioner", "arae": "alignment"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,14 @@ class Model:
         """The Keras network, which takes pixels in [-1, 1]."""
         return networks.restored(networks.new_vqvae(self.settings), self._bundle.stage("vqgan"))
 
+    @cached_property
+    def text_space(self) -> TextSpace:
+        """The ARAE: it can `encode`, `decode`, `sample` and `interpolate` sentences."""
+        stage = self._bundle.stage("arae")
+        tokenizer = WordTokenizer(stage.details["tokens"])
+        network = networks.new_arae(self.settings, len(tokenizer.tokens), stage.details["length"])
+        return TextSpace(networks.restored(network, stage), tokenizer)
+
     def save(self, folder: PathLike) -> None:
         """Write a model folder, with any concepts that were added."""
         folder = Path(folder)
@@ -70,15 +79,18 @@ class Model:
             raise InputError(f"{folder} holds other files. Save the model to a new or empty folder.")
         write_bundle(self._bundle, folder)
 
-    def caption(self, images: Images, decoding: str | None = None, beams: int = 4) -> list[Caption]:
+    def caption(
+        self, images: Images, method: str | None = None, decoding: str | None = None, beams: int = 4
+    ) -> list[Caption]:
         """Describe each image.
 
         Args:
-            decoding: "greedy" as in the paper, "beam", or "vocabulary", which allows only grammatical
-                captions. By default, what the model's settings say.
+            method: "transformer" or "arae". By default, the first of these that the model has.
+            decoding: "greedy" as in the papers or, for the transformer, "beam", or "vocabulary", which
+                allows only grammatical captions. By default, what the model's settings say.
         """
-        self._bundle.stage("captioner")
-        return self._caption_codes(self.encode(images), decoding, beams)
+        method = method or (*self._readers, "transformer")[0]
+        return self._reader(method).caption(self._reader_inputs(method, images), decoding, beams)
 
     def encode(self, images: Images) -> np.ndarray:
         """Integer codes, (n, 16, 16) with every preset."""
@@ -110,7 +122,7 @@ class Model:
         step = self._concept(concept).step
         codes = self._latent_codes(self._embed_one(image) + np.outer([amount, 0], step))
         edited, baseline = self.decode(codes)
-        after, before = self._caption_codes(codes) if "captioner" in self.stages else (None, None)
+        after, before = self._captioner.caption(codes) if "captioner" in self.stages else (None, None)
         return Edit(edited, after, baseline, before)
 
     def interpolate(self, image_a: ImageLike, image_b: ImageLike, steps: int = 8) -> np.ndarray:
@@ -134,12 +146,16 @@ class Model:
         added = concepts.fit_concept(
             self.embed([*groups[0], *groups[1]]), classes, self.settings.concepts.direction
         )
+        details = self._bundle.stage("concepts").details if known else {}
         stage = Stage(
             concepts.pack([*known.values(), added]),
-            {"names": [*known, name]},
+            {**details, "names": [*known, name]},
             self._bundle.stage("features").digest,
         )
         self._bundle = replace(self._bundle, stages={**self._bundle.stages, "concepts": stage})
+
+    def _all_features(self, images: Images) -> np.ndarray:
+        return np.concatenate(list(self._features(images)))
 
     def _features(self, images: Images) -> Iterator[np.ndarray]:
         """Batches of z_e, as the quantizer sees it."""
@@ -157,9 +173,42 @@ class Model:
             raise InputError(f"w must be finite numbers of shape (n, {width}); these have shape {w.shape}.")
         return _each(lambda batch: self._quantize(self._from_latent(batch)), self._batches(w))
 
-    def _caption_codes(self, codes: np.ndarray, decoding: str | None = None, beams: int = 4) -> list[Caption]:
-        batches = self._batches(codes, _CAPTION_BATCH)
-        return [caption for batch in batches for caption in self._captioner.caption(batch, decoding, beams)]
+    def _codes_by_route(self, images: Images) -> dict[str, np.ndarray]:
+        """Codes straight from the encoder and, if the model has it, through the feature autoencoder."""
+        features = list(self._features(images))
+        routes = {"vqgan": _each(self._quantize, features)}
+        if "features" in self.stages:
+            routes["features"] = self._latent_codes(_each(self._to_latent, features))
+        return routes
+
+    @property
+    def _readers(self) -> list[str]:
+        return [method for method, stage in _READER_STAGES.items() if stage in self.stages]
+
+    def _reader(self, method: str) -> Captioner | TextCodeReader:
+        if method not in _READER_STAGES:
+            raise InputError(f"There is no method '{method}'. Choose from {', '.join(_READER_STAGES)}.")
+        return self._captioner if method == "transformer" else self._text_code_reader
+
+    def _reader_inputs(self, method: str, images: Images) -> np.ndarray:
+        """Image codes for the transformer, and text codes for the ARAE."""
+        if method == "transformer":
+            return self.encode(images)
+        settings = self.settings.alignment
+        if settings.source == "vqgan":
+            return _each(self._to_text_code, self._features(images))
+        margin = (settings.load_size - settings.image_size) // 2
+        centre = slice(margin, margin + settings.image_size)
+        batches = read_batches(images, settings.load_size, self._batch_size)
+        return _each(
+            self._to_text_code, (to_network(batch[:, centre, centre].astype(np.float32)) for batch in batches)
+        )
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        """The one that the model was trained with."""
+        saved = [stage.details for stage in self._bundle.stages.values() if "vocabulary" in stage.details]
+        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
 
     def _scores(self, w: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(
@@ -173,9 +222,8 @@ class Model:
             )
         return self._concepts[name]
 
-    def _batches(self, rows: np.ndarray, size: int | None = None) -> list[np.ndarray]:
-        size = size or self._batch_size
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+    def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [rows[start : start + self._batch_size] for start in range(0, len(rows), self._batch_size)]
 
     @property
     def _concepts(self) -> dict[str, concepts.Concept]:
@@ -190,6 +238,17 @@ class Model:
         vocabulary = Vocabulary.model_validate(stage.details["vocabulary"])
         return Captioner(
             network, tokenizer, vocabulary, stage.details["sentences"], self.settings.captioner.decoding
+        )
+
+    @cached_property
+    def _text_code_reader(self) -> TextCodeReader:
+        is_controlled = self._bundle.stage("alignment").details["is_controlled"]
+        return TextCodeReader(self.text_space, self._vocabulary if is_controlled else None)
+
+    @cached_property
+    def _to_text_code(self) -> Callable[[np.ndarray], Tensor]:
+        return in_graph(
+            networks.restored(networks.new_alignment(self.settings), self._bundle.stage("alignment"))
         )
 
     @cached_property

@@ -36,11 +36,11 @@ def independent_groups(rows: pd.DataFrame) -> pd.Series:
     return links[0].fillna(links[1]).fillna(links[2]).groupby(component).transform("min")
 
 
-def assign_splits(groups: pd.Series, seed: int) -> pd.Series:
-    """Deal whole groups so that the images come near 64:18:18, whatever the order of the rows."""
+def assign_splits(groups: pd.Series, seed: int, shares: tuple[float, ...] = SHARES) -> pd.Series:
+    """Deal whole groups so that the images come near `shares`, whatever the order of the rows."""
     sizes = groups.value_counts()
     order = sorted(sizes.index, key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
-    wanted, held = np.array(SHARES) * len(groups), np.zeros(3)
+    wanted, held = np.array(shares) * len(groups), np.zeros(len(shares))
     dealt = {}
     for place, name in enumerate(order):
         empty = np.flatnonzero(held == 0)

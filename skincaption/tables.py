@@ -5,8 +5,10 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -24,15 +26,9 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
 
     Cells are stripped strings, headings are lower case, and the index is the spreadsheet's row number.
     """
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table.")
+    with _reading(path):
         readings = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _delimited(path, key)
         tables = [table for rows in readings if (table := _under_header(path, rows, key)) is not None]
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
     if not tables:
         raise InputError(
             f"{path} has no column headed '{key}'. Add a header row, and separate columns by commas, "
@@ -43,12 +39,36 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
     return tables[0]
 
 
+def read_caption_lines(path: Path) -> pd.DataFrame:
+    """ImageCLEF's format, `image`, a tab and `caption` on each line, indexed by line number."""
+    with _reading(path):
+        lines = enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1)
+    records = {
+        number: [cell.strip() for cell in line.split("\t")[:2]] for number, line in lines if line.strip()
+    }
+    if faulty := [str(number) for number, cells in records.items() if len(cells) < 2 or not cells[0]]:
+        raise InputError(f"{path}, line {', '.join(faulty[:20])}: expected an id, a tab and the caption.")
+    return pd.DataFrame(list(records.values()), index=list(records), columns=["image", "caption"], dtype=str)
+
+
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write CSV that Excel opens as UTF-8 and `read_table` reads back unchanged."""
     guarded = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
     is_ascii = (text := guarded.to_csv(index=False, lineterminator="\n")).isascii()
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8" if is_ascii else "utf-8-sig", newline="")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table.")
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8; in Excel, as 'CSV UTF-8'.") from None
 
 
 def _sheets(path: Path) -> list[list[list[str]]]:
@@ -62,9 +82,16 @@ def _sheets(path: Path) -> list[list[list[str]]]:
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             for sheet in sheets:
                 sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
-            return [[["" if cell is None else str(cell) for cell in row] for row in s.values] for s in sheets]
+            return [[[_as_shown(cell) for cell in row] for row in sheet.rows] for sheet in sheets]
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"{path} is not a whole .xlsx workbook ({error}). Save it again.") from error
+
+
+def _as_shown(cell: Any) -> str:
+    """Excel keeps an id such as 007 as the number 7 with the format 000."""
+    if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return "" if cell.value is None else str(cell.value)
 
 
 def _delimited(path: Path, key: str) -> list[Iterator[list[str]]]:

@@ -1,6 +1,7 @@
-"""Lower-cased WordPiece. Ids 0 to 3 are padding, unknown, start and end, as in the authors' model."""
+"""Lower-cased WordPiece, and whole words. Ids 0 to 3 are padding, unknown, start and end, as in the authors' model."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 PADDING, UNKNOWN, START, END = range(4)
 _RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
+# Hyphenated words and decimals stay whole: splitting them costs ImageCLEF score.
+_WORD = re.compile(r"\w+(?:[-']\w+|(?<=\d)\.\d\w*)*|\S")
 # WordPiece forgets the spacing around punctuation. These put back what is usual in English.
 _SPACING = (
     (r" ##", ""),
@@ -64,3 +67,27 @@ class Tokenizer:
         import keras_nlp
 
         return keras_nlp.tokenizers.WordPieceTokenizer(vocabulary=self.tokens)
+
+
+class WordTokenizer(Tokenizer):
+    """Words and punctuation marks, for the ARAE."""
+
+    @classmethod
+    def count(cls, captions: Iterable[str], min_count: int, size: int) -> "WordTokenizer":
+        """The `size` commonest words of those seen `min_count` times, in alphabetical order."""
+        counts = Counter(word for caption in captions for word in _WORD.findall(caption.lower()))
+        return cls(
+            [*_RESERVED, *sorted(word for word, count in counts.most_common(size) if count >= min_count)]
+        )
+
+    def split(self, texts: Sequence[str]) -> list[list[int]]:
+        return [[self._ids.get(word, UNKNOWN) for word in _WORD.findall(text.lower())] for text in texts]
+
+    def rows(self, captions: Sequence[str], length: int) -> np.ndarray:
+        """As `encode`, but always `length` wide."""
+        tokens, _ = self.encode(captions, length)
+        return np.pad(tokens, ((0, 0), (0, length - tokens.shape[1])))
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from skincaption.cli import captions, training
+from skincaption.cli import analysis, captions, training
 from skincaption.errors import SkinCaptionError
 
 app = typer.Typer(
@@ -15,7 +15,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.demo, training.check, training.train, captions.caption):
+for command in (
+    training.demo,
+    training.check,
+    training.train,
+    captions.caption,
+    analysis.evaluate,
+    analysis.explore,
+):
     app.command()(command)
 
 

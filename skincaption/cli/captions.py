@@ -14,10 +14,14 @@ _BATCH = 32
 def caption(
     images: Annotated[list[Path], typer.Argument(help="Upright patches, keratin on top.")],
     model: ModelFolder = None,
+    method: Annotated[
+        str | None, typer.Option(help="transformer or arae. Default: the first that the model has.")
+    ] = None,
     decoding: Annotated[
         str | None, typer.Option(help="greedy, beam or vocabulary. Default: the model's setting.")
     ] = None,
     as_json: AsJson = False,
+    imageclef: Annotated[bool, typer.Option("--imageclef", help="Print an ImageCLEF submission.")] = False,
 ) -> None:
     """Describe images. One that cannot be read is named, and the rest are still captioned."""
     from skincaption.images import read_image
@@ -38,7 +42,7 @@ def caption(
                 )
             paths.append(str(path))
             pixels.append(read_image(whole, loaded.settings.data.image_size))
-        results += zip(paths, loaded.caption(pixels, decoding) if pixels else [], strict=True)
+        results += zip(paths, loaded.caption(pixels, method, decoding) if pixels else [], strict=True)
 
     if as_json:
         fields = [
@@ -46,6 +50,9 @@ def caption(
             for p, c in results
         ]
         print(json.dumps(fields, indent=2))
+    elif imageclef:
+        for name, result in results:
+            print(f"{Path(name).stem}\t{result.text}")
     else:
         for name, result in results:
             print(f"{name}\t{result.text}" if len(images) > 1 else result.text)

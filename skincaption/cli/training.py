@@ -20,16 +20,22 @@ def check(manifest: ManifestFile, config: ConfigFile = None) -> None:
 def train(
     manifest: ManifestFile,
     out: Annotated[Path, typer.Option(help="The run folder. The result is OUT/model.")],
-    preset: Annotated[str, typer.Option(help="original, paper, small or tiny.")] = "small",
+    preset: Annotated[
+        str | None, typer.Option(help="original, paper, small or tiny. Default: small.")
+    ] = None,
     config: ConfigFile = None,
     stages: Annotated[
-        str | None, typer.Option(help="Some of vqgan,captioner,features,concepts. Default: all.")
+        str | None,
+        typer.Option(help="Some of vqgan,captioner,features,concepts (the default) and arae,alignment."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For weights, data order and dropout. Default: 0.")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option(help="A model to fine-tune. Its settings are the default.")
+    ] = None,
 ) -> None:
     """Train a model. The same command resumes.
 
     Every preset but tiny downloads a network for its perceptual loss on first use.
     """
-    sc.train(manifest, out, preset, config, stages, seed)
+    sc.train(manifest, out, preset, config, stages, seed, start_from=start_from)
     print(out / "model")

@@ -20,7 +20,9 @@ _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 Normalise = Callable[[Tensor], Tensor]
 
 
-def feature_pyramid(name: str, weights_file: PathLike | None = None) -> tuple[keras.Model, Normalise]:
+def feature_pyramid(
+    name: str, weights_file: PathLike | None, blocks: int | None
+) -> tuple[keras.Model, Normalise]:
     """A network that returns a list of feature maps, fine to coarse, and what prepares its input."""
     if name in _VGG:
         network = keras_application(_VGG[name], name, weights_file)
@@ -32,7 +34,7 @@ def feature_pyramid(name: str, weights_file: PathLike | None = None) -> tuple[ke
             )
         network = _hub_backbone(name)
         outputs = list(network.pyramid_outputs.values())
-    pyramid = keras.Model(network.input, outputs)
+    pyramid = keras.Model(network.input, outputs[:blocks])
     pyramid.trainable = False
     return pyramid, _for_vgg if name in _VGG else _for_hub
 

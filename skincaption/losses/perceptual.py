@@ -23,6 +23,7 @@ class PerceptualLoss:
         weights_file: A local Keras weights file for VGG without its top, instead of the download.
         channel_weights_file: An .npz with a vector for each block, "block1" onward. Each block's channels
             are then summed to one map with these weights before comparing, as in the authors' code.
+        blocks: Use only this many blocks, from the finest. By default all.
     """
 
     def __init__(
@@ -30,8 +31,9 @@ class PerceptualLoss:
         backbone: str = "vgg16",
         weights_file: PathLike | None = None,
         channel_weights_file: PathLike | None = None,
+        blocks: int | None = None,
     ) -> None:
-        self._network, self._normalise = feature_pyramid(backbone, weights_file)
+        self._network, self._normalise = feature_pyramid(backbone, weights_file, blocks)
         self._channel_weights = channel_weights_file and _read_weights(channel_weights_file, self._network)
 
     def __call__(self, target: Tensor, prediction: Tensor) -> Tensor:
@@ -39,9 +41,8 @@ class PerceptualLoss:
         return sum(per_example(ops.sum(ops.square(one - other), axis=-1)) for one, other in pairs)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        maps = [
-            ops.cast(block, "float32") for block in self._network(self._normalise(images), training=False)
-        ]
+        outputs = keras.tree.flatten(self._network(self._normalise(images), training=False))
+        maps = [ops.cast(block, "float32") for block in outputs]
         maps = [
             block * ops.rsqrt(ops.sum(ops.square(block), axis=-1, keepdims=True) + 1e-10) for block in maps
         ]

@@ -1,8 +1,19 @@
 """The networks alone, with no optimizers and no files. They run on any Keras back end."""
 
+from skincaption.models.alignment import ImageToTextCode
+from skincaption.models.arae import ARAE
 from skincaption.models.captioner import CaptionTransformer
 from skincaption.models.features import FeatureAutoencoder
 from skincaption.models.patchgan import PatchGAN
 from skincaption.models.vqvae import VQVAE, Decoder, Encoder
 
-__all__ = ["VQVAE", "CaptionTransformer", "Decoder", "Encoder", "FeatureAutoencoder", "PatchGAN"]
+__all__ = [
+    "ARAE",
+    "VQVAE",
+    "CaptionTransformer",
+    "Decoder",
+    "Encoder",
+    "FeatureAutoencoder",
+    "ImageToTextCode",
+    "PatchGAN",
+]

@@ -12,12 +12,13 @@ from skincaption.layers._backend import Shape, Tensor, in_graph
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.attention import KeysValues
 from skincaption.layers.convolution import fold_blocks
+from skincaption.models.network import Network
 from skincaption.models.search import search
 from skincaption.tokenizer import PADDING
 
 
 @register
-class CaptionTransformer(keras.Model):
+class CaptionTransformer(Network):
     """Called on (codes, tokens), gives logits (batch, length, vocabulary_size) for each next token.
 
     Codes are (batch, rows, columns) or flat. Token ids 0 to 3 are padding, unknown, start and end.

@@ -7,10 +7,11 @@ from skincaption.layers import Downsample, Upsample
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import GroupNorm
+from skincaption.models.network import Network
 
 
 @register
-class FeatureAutoencoder(keras.Model):
+class FeatureAutoencoder(Network):
     """Takes z_e to a flat vector w and back (Thomas et al. 2022, figure 2).
 
     Two blocks of convolution, GroupNorm, swish and halving lead to a dense layer; the decoder mirrors them.

@@ -6,10 +6,11 @@ from keras import ops
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import GroupNorm
+from skincaption.models.network import Network
 
 
 @register
-class PatchGAN(keras.Model):
+class PatchGAN(Network):
     """Judges overlapping patches of images in [-1, 1] as real (positive logit) or made. 70 px by default.
 
     Args:

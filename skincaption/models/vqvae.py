@@ -9,6 +9,7 @@ from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsa
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
+from skincaption.models.network import Network
 
 
 def _conv(filters: int, policy: keras.DTypePolicy, activation: str | None = None) -> keras.Layer:
@@ -16,7 +17,7 @@ def _conv(filters: int, policy: keras.DTypePolicy, activation: str | None = None
 
 
 @register
-class Encoder(keras.Model):
+class Encoder(Network):
     """Images (batch, height, width, 3) to z_e, `pixel_block * 2**halvings` times smaller on each side.
 
     The arguments are those of `VQVAE`.
@@ -65,11 +66,11 @@ class Encoder(keras.Model):
         hidden = fold_blocks(images, self.pixel_block)
         for layer in self.chain:
             hidden = layer(hidden, training=training)
-        return hidden
+        return ops.cast(hidden, "float32")
 
 
 @register
-class Decoder(keras.Model):
+class Decoder(Network):
     """z_q (batch, rows, columns, code_width) to images. The arguments are those of `VQVAE`."""
 
     def __init__(
@@ -105,7 +106,7 @@ class Decoder(keras.Model):
 
 
 @register
-class VQVAE(keras.Model):
+class VQVAE(Network):
     """Encoder, quantizer and decoder. Calling it reconstructs images and adds the embedding loss.
 
     Args:

@@ -1,7 +1,9 @@
 """One trainer per network, for `compile` and `fit` on TensorFlow. `skincaption.train` drives the same ones."""
 
+from skincaption.training.alignment import AlignmentTrainer
+from skincaption.training.arae import ARAETrainer
 from skincaption.training.captioner import CaptionTrainer
 from skincaption.training.features import FeatureTrainer
 from skincaption.training.vqgan import VQGANTrainer
 
-__all__ = ["CaptionTrainer", "FeatureTrainer", "VQGANTrainer"]
+__all__ = ["ARAETrainer", "AlignmentTrainer", "CaptionTrainer", "FeatureTrainer", "VQGANTrainer"]

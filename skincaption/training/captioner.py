@@ -5,8 +5,9 @@ import tensorflow as tf
 from skincaption.layers._backend import Tensor
 from skincaption.losses import caption_loss
 from skincaption.models import CaptionTransformer
-from skincaption.tokenizer import PADDING
-from skincaption.training.trainer import Trainer, dense, sum_over_replicas
+from skincaption.tokenizer import UNKNOWN
+from skincaption.training.replicas import dense, token_count
+from skincaption.training.trainer import Trainer
 
 
 class CaptionTrainer(Trainer):
@@ -24,7 +25,7 @@ class CaptionTrainer(Trainer):
         return self.captioner(inputs)
 
     def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        count = _token_count(data[1])
+        count = token_count(data[1])
         self._reseed()
         with tf.GradientTape() as tape:
             sums = self._sums(*data, training=True)
@@ -33,16 +34,12 @@ class CaptionTrainer(Trainer):
         return self._log(count, **sums)
 
     def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        return self._log(_token_count(data[1]), **self._sums(*data, training=False))
+        return self._log(token_count(data[1]), **self._sums(*data, training=False))
 
     def _sums(self, codes: Tensor, tokens: Tensor, training: bool) -> dict[str, Tensor]:
         logits, targets = self.captioner((codes, tokens[:, :-1]), training=training), tokens[:, 1:]
-        is_right = (tf.argmax(logits, -1, targets.dtype) == targets) & (targets != PADDING)
+        is_right = (tf.argmax(logits, -1, targets.dtype) == targets) & (targets > UNKNOWN)
         return {
             "loss": caption_loss(targets, logits),
             "teacher_forced_token_accuracy": tf.cast(is_right, tf.float32),
         }
-
-
-def _token_count(tokens: Tensor) -> Tensor:
-    return sum_over_replicas(tf.math.count_nonzero(tokens[:, 1:], dtype=tf.float32))

@@ -6,7 +6,8 @@ import tensorflow as tf
 from skincaption.layers._backend import Tensor
 from skincaption.losses import l2_loss
 from skincaption.models import FeatureAutoencoder
-from skincaption.training.trainer import Trainer, example_count
+from skincaption.training.replicas import example_count
+from skincaption.training.trainer import Trainer
 
 
 class FeatureTrainer(Trainer):

@@ -1,28 +1,22 @@
 """What every trainer shares: averaging over all devices, randomness by step, and totals for the logs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from skincaption.images import to_network
 from skincaption.layers._backend import Tensor
+from skincaption.training.replicas import sum_over_replicas
 
 # More than any layer draws in one step.
-_DRAWS_PER_STEP = 64
+_DRAWS_PER_STEP = 1024
 
 
-def sum_over_replicas(value: Tensor) -> Tensor:
-    return tf.distribute.get_replica_context().all_reduce("sum", value)
-
-
-def example_count(batch: Tensor) -> Tensor:
-    """Examples on all replicas together. Replicas' gradients are summed, so losses are divided by this."""
-    return sum_over_replicas(tf.cast(tf.shape(batch)[0], tf.float32))
-
-
-def dense(gradients: Sequence[Tensor]) -> list[Tensor]:
-    return [tf.convert_to_tensor(gradient) for gradient in gradients]
+def network_pixels(images: Tensor) -> Tensor:
+    floats = tf.cast(images, tf.float32)
+    return to_network(floats) if images.dtype.is_integer else floats
 
 
 class Trainer(keras.Model):
@@ -50,6 +44,15 @@ class Trainer(keras.Model):
 
     def _optimized_weights(self) -> list[keras.Variable]:
         return self.trainable_weights
+
+    def _steps(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
+        """What the loop runs on each batch of this epoch."""
+        return [self.train_step]
+
+    def _key(self, stream: int, optimizer: keras.Optimizer | None = None) -> Tensor:
+        """A seed for stateless random numbers: the same on every replica, and new after each update."""
+        step = tf.cast((optimizer or self.optimizer).iterations, tf.int64)
+        return tf.stack([tf.constant(self.seed * 100 + stream, tf.int64), step])
 
     def _reseed(self) -> None:
         """Make dropout a function of seed, step and replica: Keras would draw alike on every replica."""

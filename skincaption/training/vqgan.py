@@ -1,14 +1,16 @@
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from skincaption import losses
-from skincaption.images import to_network
 from skincaption.layers._backend import Tensor
 from skincaption.models import VQVAE, PatchGAN
-from skincaption.training.trainer import Trainer, dense, example_count, sum_over_replicas
+from skincaption.training.replicas import dense, example_count, sum_over_replicas
+from skincaption.training.trainer import Trainer, network_pixels
+from skincaption.training.usage import CodeUsage
 
 _LOGGED = ("loss", "l1", "perceptual", "embedding", "discriminator", "generator", "adversarial_weight")
 
@@ -25,6 +27,8 @@ class VQGANTrainer(Trainer):
         adaptive_weight: Also scale the adversarial term by `losses.adaptive_weight`.
         warmup_steps: Steps before the discriminator takes part.
         ramp_steps: Steps after those, over which the adversarial weight rises from 0.
+        micro_batch_size: Accumulate gradients over parts of at most this many images on each device. The
+            update is the same, in less memory, for one more forward pass.
         seed: Decides dropout.
 
     >>> trainer = VQGANTrainer(VQVAE(), PatchGAN(), PerceptualLoss("vgg16"), warmup_steps=5000)
@@ -44,6 +48,7 @@ class VQGANTrainer(Trainer):
         adaptive_weight: bool = False,
         warmup_steps: int = 0,
         ramp_steps: int = 0,
+        micro_batch_size: int | None = None,
         seed: int = 0,
         **kwargs: Any,
     ) -> None:
@@ -52,6 +57,7 @@ class VQGANTrainer(Trainer):
         self.perceptual_weight, self.adversarial_loss = perceptual_weight, adversarial_loss
         self.adversarial_weight, self.adaptive_weight = adversarial_weight, adaptive_weight
         self.warmup_steps, self.ramp_steps = warmup_steps, ramp_steps
+        self.micro_batch_size = micro_batch_size
         self.usage = CodeUsage(vqvae.quantizer.codebook_size)
 
     @property
@@ -72,48 +78,46 @@ class VQGANTrainer(Trainer):
         optimizer = keras.optimizers.get(optimizer)
         super().compile(optimizer, **kwargs)
         second = discriminator_optimizer or type(optimizer).from_config(optimizer.get_config())
+        scaler = keras.optimizers.LossScaleOptimizer
+        if isinstance(self.optimizer, scaler) and not isinstance(second, scaler):
+            second = scaler(second)
         if not second.built:
             second.build(self.discriminator.trainable_weights)
         self.discriminator_optimizer = second
 
     def call(self, images: Tensor) -> Tensor:
-        return self.vqvae(_network_pixels(images))
+        return self.vqvae(network_pixels(images))
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
-        real = _network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
+        real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
         count, weight = example_count(real), self._scheduled_weight()
-        self._reseed()
-        with tf.GradientTape(persistent=self.adaptive_weight) as tape:
-            features = self.vqvae.encoder(real, training=True)
-            quantized, codes, embedding = self.vqvae.quantizer.snap(features)
-            fake = self.vqvae.decoder(quantized, training=True)
+        is_judged = weight > 0
+        summed = self._over_parts(real, lambda part: _Pass(self, part, count, is_judged, training=True))
 
-        judged = self._update_discriminator(real, fake, count, weight > 0)
-        scale = self.optimizer.scale_loss(1 / count)
-        terms, towards_real = self._reconstruction_gradient(real, fake, scale)
-        fooled, towards_fooling = self._adversarial_gradient(fake, scale, weight > 0)
+        judged, gradients = summed(lambda one: one.discriminator_gradients())
+        self._update_discriminator(gradients, is_judged)
         if self.adaptive_weight:
-            last_kernel = self.vqvae.decoder.chain[-1].kernel
-            pulls = [tape.gradient(fake, last_kernel, pull) for pull in (towards_real, towards_fooling)]
-            weight *= losses.adaptive_weight(*map(sum_over_replicas, pulls))
-
-        pulls = [towards_real + weight * towards_fooling, scale * tf.ones_like(embedding)]
-        gradients = tape.gradient([fake, embedding], self._optimized_weights(), pulls)
-        self.optimizer.apply(dense(gradients), self._optimized_weights())
+            weight *= losses.adaptive_weight(
+                *sum_over_replicas(summed(lambda one: one.last_layer_gradients()))
+            )
+        sums, gradients, features = summed(lambda one: one.generator_gradients(weight), keeps_rows=True)
+        codes = self.vqvae.quantizer.encode(features)
+        self.usage.update_state(codes)
+        self.optimizer.apply(gradients, self._optimized_weights())
         self.vqvae.quantizer.update_codebook(features, codes)
 
-        self.usage.update_state(codes)
-        adversarial = {"discriminator": judged, "generator": fooled}
-        weights = weight * tf.ones_like(embedding)
-        logs = self._log(count, **terms, embedding=embedding, **adversarial, adversarial_weight=weights)
-        return logs | self.usage.result()
+        # In half precision an overflow skips the update, which must not read as a diverged run.
+        weights = tf.where(tf.math.is_finite(weight), weight, 0.0) * tf.cast(tf.shape(real)[0], tf.float32)
+        logs = self._log(count, **sums, discriminator=judged, adversarial_weight=weights)
+        return {name: logs[name] for name in _LOGGED} | self.usage.result()
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
-        real = _network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
-        quantized, codes, embedding = self.vqvae.quantizer.snap(self.vqvae.encoder(real))
-        terms = self._reconstruction_terms(real, self.vqvae.decoder(quantized))
+        real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
+        count = example_count(real)
+        summed = self._over_parts(real, lambda part: _Pass(self, part, count, False, training=False))
+        sums, codes = summed(lambda one: (one.reconstruction_sums(), one.codes), keeps_rows=True)
         self.usage.update_state(codes)
-        return self._log(example_count(real), **terms, embedding=embedding) | self.usage.result()
+        return self._log(count, **sums) | self.usage.result()
 
     def _optimized_weights(self) -> list[keras.Variable]:
         return self.vqvae.trainable_weights
@@ -122,63 +126,104 @@ class VQGANTrainer(Trainer):
         steps_in = tf.cast(self.optimizer.iterations, tf.float32) + 1 - self.warmup_steps
         return self.adversarial_weight * tf.clip_by_value(steps_in / max(self.ramp_steps, 1), 0, 1)
 
-    def _reconstruction_terms(self, real: Tensor, fake: Tensor) -> dict[str, Tensor]:
-        l1 = losses.l1_loss(real, fake)
-        perceptual = tf.zeros_like(l1) if self.perceptual is None else self.perceptual(real, fake)
-        return {"loss": l1 + self.perceptual_weight * perceptual, "l1": l1, "perceptual": perceptual}
+    def _update_discriminator(self, gradients: list[Tensor], is_judged: Tensor) -> None:
+        # An update cannot be skipped on several devices. In warm-up it is zero and is not counted, so that
+        # Adam's bias correction starts when the discriminator does.
+        optimizer = self.discriminator_optimizer
+        optimizer.apply(gradients, self.discriminator.trainable_weights)
+        optimizer.iterations.assign(optimizer.iterations * tf.cast(is_judged, optimizer.iterations.dtype))
 
-    def _reconstruction_gradient(self, real: Tensor, fake: Tensor, scale: Tensor) -> tuple[dict, Tensor]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(fake)
-            terms = self._reconstruction_terms(real, fake)
-            loss = scale * tf.reduce_sum(terms["loss"])
-        return terms, tape.gradient(loss, fake)
+    def _over_parts(self, real: Tensor, start: Callable[[Tensor], "_Pass"]) -> Callable[..., Any]:
+        """A function that sums a measure over the micro-batches; `keeps_rows` joins its last result instead."""
+        size, length = self.micro_batch_size, tf.shape(real)[0]
+        if size is None:
+            self._reseed()
+            whole = start(real)
+            return lambda measure, keeps_rows=False: measure(whole)
 
-    def _adversarial_gradient(self, fake: Tensor, scale: Tensor, is_active: Tensor) -> tuple[Tensor, Tensor]:
-        def measure() -> tuple[Tensor, Tensor]:
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(fake)
-                total = tf.reduce_sum(losses.generator_loss(self.discriminator(fake), self.adversarial_loss))
-            return total, tape.gradient(total, fake, scale)
+        def summed(measure: Callable[[_Pass], Any], keeps_rows: bool = False) -> Any:
+            def part(first: Tensor) -> Any:
+                results = measure(start(real[first : first + size]))
+                if not keeps_rows:
+                    return results
+                *sums, rows = results
+                margins = [[first, length - first - tf.shape(rows)[0]]] + [[0, 0]] * (rows.shape.rank - 1)
+                return *sums, tf.ensure_shape(tf.pad(rows, margins), (None, *rows.shape[1:]))
 
-        return tf.cond(is_active, measure, lambda: (0.0, tf.zeros_like(fake)))
+            def add_part(first: Tensor, totals: Any) -> tuple[Tensor, Any]:
+                return first + size, tf.nest.map_structure(tf.add, totals, part(first))
 
-    def _update_discriminator(self, real: Tensor, fake: Tensor, count: Tensor, is_active: Tensor) -> Tensor:
-        optimizer, weights = self.discriminator_optimizer, self.discriminator.trainable_weights
+            self._reseed()  # each sweep must see the same dropout
+            begun = tf.constant(size), part(tf.constant(0))
+            return tf.while_loop(lambda first, _: first < length, add_part, begun, parallel_iterations=1)[1]
+
+        return summed
+
+
+class _Pass:
+    """One forward pass of the generator, and the gradients that follow from it."""
+
+    def __init__(
+        self, trainer: VQGANTrainer, real: Tensor, count: Tensor, is_judged: Tensor, training: bool
+    ) -> None:
+        self.trainer, self.real, self.count, self.is_judged = trainer, real, count, is_judged
+        vqvae = trainer.vqvae
+        with tf.GradientTape(trainer.adaptive_weight, watch_accessed_variables=training) as self.tape:
+            self.features = vqvae.encoder(real, training=training)
+            quantized, self.codes, self.embedding = vqvae.quantizer.snap(self.features)
+            self.fake = vqvae.decoder(quantized, training=training)
+
+    def reconstruction_sums(self) -> dict[str, Tensor]:
+        trainer = self.trainer
+        l1 = tf.reduce_sum(losses.l1_loss(self.real, self.fake))
+        perceptual = tf.reduce_sum(trainer.perceptual(self.real, self.fake) if trainer.perceptual else 0.0)
+        loss = l1 + trainer.perceptual_weight * perceptual
+        return {"loss": loss, "l1": l1, "perceptual": perceptual, "embedding": tf.reduce_sum(self.embedding)}
+
+    def discriminator_gradients(self) -> tuple[Tensor, list[Tensor]]:
+        trainer, weights = self.trainer, self.trainer.discriminator.trainable_weights
 
         def measure() -> tuple[Tensor, list[Tensor]]:
             with tf.GradientTape() as tape:
-                logits = self.discriminator(real), self.discriminator(fake)
-                total = tf.reduce_sum(losses.discriminator_loss(*logits, self.adversarial_loss))
-            return total, tape.gradient(total, weights, optimizer.scale_loss(1 / count))
+                logits = trainer.discriminator(self.real), trainer.discriminator(self.fake)
+                total = tf.reduce_sum(losses.discriminator_loss(*logits, trainer.adversarial_loss))
+            return total, tape.gradient(
+                total, weights, trainer.discriminator_optimizer.scale_loss(1 / self.count)
+            )
 
-        # An update cannot be skipped on several devices. In warm-up it is zero and is not counted, so that
-        # Adam's bias correction starts when the discriminator does.
-        total, gradients = tf.cond(is_active, measure, lambda: (0.0, [tf.zeros(w.shape) for w in weights]))
-        optimizer.apply(gradients, weights)
-        optimizer.iterations.assign(optimizer.iterations * tf.cast(is_active, optimizer.iterations.dtype))
-        return total
+        return tf.cond(self.is_judged, measure, lambda: (0.0, [tf.zeros(weight.shape) for weight in weights]))
 
+    def last_layer_gradients(self) -> list[Tensor]:
+        kernel = self.trainer.vqvae.decoder.chain[-1].kernel
+        return [
+            self.tape.gradient(self.fake, kernel, pull)
+            for _, pull in (self._towards_real, self._towards_fooling)
+        ]
 
-class CodeUsage(keras.Metric):
-    """How many codes were chosen at all, and the perplexity: how many would do if chosen equally often."""
+    def generator_gradients(self, weight: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
+        (sums, towards_real), (fooled, towards_fooling) = self._towards_real, self._towards_fooling
+        pulls = [towards_real + weight * towards_fooling, self._scale * tf.ones_like(self.embedding)]
+        gradients = self.tape.gradient([self.fake, self.embedding], self.trainer._optimized_weights(), pulls)
+        return sums | {"generator": fooled}, dense(gradients), self.features
 
-    def __init__(self, codebook_size: int) -> None:
-        super().__init__(name="code_usage")
-        self.counts = self.add_variable((codebook_size,), "zeros", name="counts")
+    @property
+    def _scale(self) -> Tensor:
+        return self.trainer.optimizer.scale_loss(1 / self.count)
 
-    def update_state(self, codes: Tensor) -> None:
-        counts = tf.math.unsorted_segment_sum(tf.ones_like(codes, tf.float32), codes, self.counts.shape[0])
-        self.counts.assign_add(sum_over_replicas(counts))
+    @cached_property
+    def _towards_real(self) -> tuple[dict[str, Tensor], Tensor]:
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(self.fake)
+            sums = self.reconstruction_sums()
+        return sums, tape.gradient(sums["loss"], self.fake, self._scale)
 
-    def result(self) -> dict[str, Tensor]:
-        shares = tf.math.divide_no_nan(self.counts.value, tf.reduce_sum(self.counts.value))
-        return {
-            "codes_used": tf.math.count_nonzero(shares, dtype=tf.float32),
-            "perplexity": tf.exp(-tf.reduce_sum(tf.math.xlogy(shares, shares))),
-        }
+    @cached_property
+    def _towards_fooling(self) -> tuple[Tensor, Tensor]:
+        def measure() -> tuple[Tensor, Tensor]:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(self.fake)
+                logits = self.trainer.discriminator(self.fake)
+                total = tf.reduce_sum(losses.generator_loss(logits, self.trainer.adversarial_loss))
+            return total, tape.gradient(total, self.fake, self._scale)
 
-
-def _network_pixels(images: Tensor) -> Tensor:
-    floats = tf.cast(images, tf.float32)
-    return to_network(floats) if images.dtype.is_integer else floats
+        return tf.cond(self.is_judged, measure, lambda: (0.0, tf.zeros_like(self.fake)))

@@ -1,0 +1,98 @@
+"""Train on synthetic skin, then check captions, concepts and edits against the truth.
+
+python benchmarks/synthetic_truth.py OUT [--split validation]
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+import skincaption as sc
+from skincaption.concepts import concept_classes
+from skincaption.images import read_image
+from skincaption.manifest import Manifest, read_manifest
+from skincaption.synthetic import write_patches
+
+PATCHES, SIZE, AMOUNT = 4000, 64, 2.0
+CONFIG = {"vqgan": {"epochs": 4}}
+KERATIN = 1
+
+
+def degree(concept: str, finding: str) -> float:
+    """How much of a concept a finding shows. NaN, which is never a move in the right direction, if it says nothing."""
+    scales = {
+        "keratin_thickness": {"thin": 0, "thick": 2, "": 1},
+        "parakeratosis": {"with parakeratosis": 1, "basket weave": 0, "parakeratosis": 2},
+        "dysplasia": {"normal": 0, "mild": 1, "moderate": 2, "severe": 3, "full": 4},
+        "solar_damage": {"normal": 0, "solar": 1},
+        "inflammation": {"normal": 0, "inflammation": 1},
+    }
+    return next((value for words, value in scales[concept].items() if words in finding), np.nan)
+
+
+class KeratinRuler:
+    """Counts keratin pixels, by a classifier of pixel colours that has learnt from the true masks."""
+
+    def __init__(self, model: sc.Model, manifest: Manifest) -> None:
+        rows = manifest.rows[manifest.rows["split"] == "train"][:150]
+        masks = np.stack([np.asarray(Image.open(manifest.path.parent / mask)) for mask in rows["mask"]])
+        reconstructions = model.decode(model.encode(list(rows["path"])))
+        self._classifier = HistGradientBoostingClassifier(max_iter=40, random_state=0)
+        self._classifier.fit(self._features(reconstructions), masks.ravel() == KERATIN)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        """Mean thickness in pixels."""
+        return self._classifier.predict(self._features(images)).reshape(len(images), -1).sum(axis=1) / SIZE
+
+    @staticmethod
+    def _features(images: np.ndarray) -> np.ndarray:
+        depth = np.broadcast_to(np.arange(SIZE)[:, None, None], (*images.shape[:3], 1))
+        return np.concatenate([images, np.diff(images.astype(int), axis=-1), depth], axis=-1).reshape(-1, 6)
+
+
+def edit_table(model: sc.Model, manifest: Manifest, split: str) -> pd.DataFrame:
+    """Each negative patch is edited up, and each positive patch down, by AMOUNT."""
+    rows, ruler, table = manifest.rows[manifest.rows["split"] == split], KeratinRuler(model, manifest), {}
+    for name, definition in model.settings.concepts.define.items():
+        classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
+        for label, sign in ((0, 1), (1, -1)):
+            edits = [
+                model.edit(read_image(path), name, sign * AMOUNT) for path in rows["path"][classes == label]
+            ]
+            after = pd.DataFrame([edit.caption.findings for edit in edits])
+            before = pd.DataFrame([edit.baseline_caption.findings for edit in edits])
+            new, old = (
+                np.array([degree(name, f) for f in side[definition.layer]]) for side in (after, before)
+            )
+            table[name, sign * AMOUNT] = scores = {
+                "n": len(edits),
+                "own finding moves": np.mean(sign * (new - old) > 0),
+                "other layers stay": (after == before).drop(columns=definition.layer).all(axis=1).mean(),
+            }
+            if name == "keratin_thickness":
+                change = ruler(np.stack([e.image for e in edits])) - ruler(
+                    np.stack([e.baseline_image for e in edits])
+                )
+                scores |= {"pixels move": np.mean(sign * change > 1), "median change, px": np.median(change)}
+    return pd.DataFrame(table).T
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--split", default="test")
+    arguments = parser.parse_args()
+    path = arguments.out / "synthetic" / "manifest.csv"
+    if not path.exists():
+        write_patches(path.parent, PATCHES, SIZE)
+    model = sc.train(path, arguments.out / "run", "tiny", CONFIG)
+    print(sc.evaluate(path, model, arguments.split, arguments.out / "evaluation"), end="\n\n")
+    print(edit_table(model, read_manifest(path), arguments.split).round(3).to_string(na_rep=""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+"""The paper's Table 1: each concept's classifier on each split."""
+
+from typing import Any
+
+from skincaption import progress
+from skincaption.concepts import NEITHER, concept_classes
+from skincaption.evaluation.selection import Selection
+from skincaption.metrics.agreement import binary_scores
+from skincaption.pipeline import Model
+
+
+def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
+    """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
+    manifest, definitions = (
+        selection.manifest,
+        model._bundle.stage("concepts").details.get("from_findings", []),
+    )
+    results: dict[str, Any] = {name: {} for name in definitions}
+    # Someone who tunes on the validation split must not be shown the test split.
+    order = list(selection.splits)
+    for split in progress.track(
+        order[: order.index(selection.split) + 1] if results else [], "Scoring concepts"
+    ):
+        rows = selection.splits[split]
+        scores = model.concept_scores(list(rows["path"]))
+        for name in results:
+            definition = model.settings.concepts.define[name]
+            classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
+            known = classes != NEITHER
+            results[name][split] = binary_scores(classes[known] == 1, scores[name].to_numpy()[known] > 0)
+    return results

@@ -1,0 +1,69 @@
+from typing import Any
+
+import keras
+
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register
+from skincaption.models.arae import unit_length
+from skincaption.models.network import Network
+
+_BLOCKS = 8
+
+
+@register
+class ImageToTextCode(Network):
+    """The CNN of Spinks & Moens 2018: images in [-1, 1] to unit-length codes of an `ARAE`.
+
+    Eight blocks of convolution, batch norm and LeakyReLU, which halve the image until it is 4x4; then one
+    more convolution and two dense layers.
+
+    Args:
+        code_width: The ARAE's width.
+        image_size: Height and width of the input: a power of 2 from 4 to 1024.
+        channels: Of the input: 3 for pixels, or the width of a VQ-GAN's features.
+        filters: Of the first block. They double with each halving, up to 16 times as many.
+    """
+
+    def __init__(
+        self,
+        code_width: int = 300,
+        image_size: int = 256,
+        channels: int = 3,
+        filters: int = 32,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        halvings = image_size.bit_length() - 3
+        if image_size != 4 * 2**halvings or not 0 <= halvings <= _BLOCKS:
+            raise ValueError(f"image_size must be a power of 2 from 4 to 1024, not {image_size}.")
+        policy, layers, chain = self.dtype_policy, keras.layers, []
+        self.image_shape = (None, image_size, image_size, channels)
+        for block in range(_BLOCKS):
+            width = filters * 2 ** min(block, max(halvings - 1, 0), 4)
+            kernel, stride = (4, 2) if block < halvings else (3, 1)
+            chain += [
+                layers.Conv2D(width, kernel, stride, "same", use_bias=False, dtype=policy),
+                layers.BatchNormalization(momentum=0.9, epsilon=1e-5, synchronized=True, dtype=policy),
+                layers.LeakyReLU(0.2, dtype=policy),
+            ]
+        self.chain = [
+            *chain,
+            layers.Conv2D(width, 4, activation="leaky_relu", dtype=policy),
+            layers.Flatten(dtype=policy),
+            layers.Dense(width, activation="leaky_relu", dtype=policy),
+            layers.Dense(code_width, dtype=policy),
+        ]
+        self.build(self.image_shape)
+
+    def build(self, input_shape: Shape) -> None:
+        build_chain(self.chain, self.image_shape)
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        if tuple(images.shape[1:]) != tuple(self.image_shape[1:]):
+            raise ValueError(
+                f"This network takes {tuple(self.image_shape)}, not {tuple(images.shape)}. "
+                "Set image_size and channels to match."
+            )
+        for layer in self.chain:
+            images = layer(images, training=training)
+        return unit_length(images)

@@ -1,0 +1,150 @@
+"""The adversarially regularised text autoencoder (Zhao et al. 2018), as Spinks & Moens 2018 changed it."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._building import build_chain, register
+from skincaption.models.network import Network
+from skincaption.tokenizer import END, PADDING, START
+
+
+@register
+class ARAE(Network):
+    """Takes token ids (batch, length) to a unit-length code and back. Called, it gives teacher-forced logits.
+
+    A row of ids is the start token, the words, the end token and padding: 2, words, 3, zeros.
+
+    Args:
+        vocabulary_size: Number of tokens.
+        length: Positions in a row, with start and end.
+        width: Of the embeddings, the LSTMs, the code, and the generator's and critic's hidden layers.
+        noise_width: Random numbers that the generator takes.
+        temperature: The logits are divided by it.
+        code_gain: The decoder reads the code times this. A unit-length code has small entries.
+        reverse_input: The encoder reads the words last to first, which shortens the way to the first word.
+
+    >>> arae = ARAE(4307)
+    >>> codes = arae.encode(tokens)  # (batch, 300)
+    >>> tokens = arae.generate(codes)  # (batch, 15)
+    """
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        length: int = 15,
+        width: int = 300,
+        noise_width: int = 100,
+        temperature: float = 0.1,
+        code_gain: float = 1.0,
+        reverse_input: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.vocabulary_size, self.length, self.width, self.noise_width = (
+            vocabulary_size,
+            length,
+            width,
+            noise_width,
+        )
+        self.temperature, self.code_gain, self.reverse_input = temperature, code_gain, reverse_input
+        policy, layers = self.dtype_policy, keras.layers
+
+        def uniform(*names: str) -> dict[str, Any]:
+            return {f"{name}_initializer": keras.initializers.RandomUniform(-0.1, 0.1) for name in names}
+
+        def embedding() -> keras.Layer:
+            return layers.Embedding(vocabulary_size, width, dtype=policy, **uniform("embeddings"))
+
+        def lstm() -> keras.Layer:
+            initial = uniform("kernel", "recurrent", "bias")
+            return layers.LSTM(width, return_sequences=True, unit_forget_bias=False, dtype=policy, **initial)
+
+        def dense(units: int = width) -> keras.Layer:
+            return layers.Dense(
+                units, kernel_initializer=keras.initializers.RandomNormal(0, 0.02), dtype=policy
+            )
+
+        def norm() -> keras.Layer:
+            return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, dtype=policy)
+
+        def leak(slope: float) -> keras.Layer:
+            return layers.LeakyReLU(slope, dtype=policy)
+
+        self.encoder = [embedding(), lstm()]
+        self.decoder = [
+            embedding(),
+            lstm(),
+            layers.Dense(vocabulary_size, dtype="float32", **uniform("kernel")),
+        ]
+        self.generator = keras.Sequential([dense(), norm(), leak(0), dense(), norm(), leak(0), dense()])
+        self.critic = keras.Sequential([dense(), leak(0.2), dense(), norm(), leak(0.2), dense(1)])
+        self.build((None, length))
+
+    def build(self, input_shape: Shape) -> None:
+        if self.built:
+            return
+        build_chain(self.encoder, (None, self.length - 1))
+        self.decoder[0].build()
+        build_chain(self.decoder[1:], (None, self.length - 1, 2 * self.width))
+        self.generator.build((None, self.noise_width + self.length))
+        self.critic.build((None, self.width + self.length))
+
+    def call(self, tokens: Tensor) -> Tensor:
+        return self.logits(self.encode(tokens), tokens[:, :-1])
+
+    def encode(self, tokens: Tensor) -> Tensor:
+        """The encoder's output after the start token and the words, at length 1: (batch, width)."""
+        if tokens.shape[1] != self.length:
+            raise ValueError(
+                f"This ARAE takes rows of {self.length} ids, not {tokens.shape[1]}. Pad with zeros."
+            )
+        tokens, places = ops.cast(tokens[:, :-1], "int32"), ops.arange(self.length - 1)
+        is_read = ops.logical_and(ops.not_equal(tokens, PADDING), ops.not_equal(tokens, END))
+        last = ops.sum(ops.cast(is_read, "int32"), axis=1, keepdims=True) - 1
+        if self.reverse_input:
+            tokens = ops.take_along_axis(tokens, ops.maximum(last - places, 0), axis=1)
+        outputs = ops.cast(self.encoder[1](self.encoder[0](tokens)), "float32")
+        return unit_length(ops.sum(outputs * ops.cast(ops.equal(places, last), "float32")[..., None], axis=1))
+
+    def logits(self, codes: Tensor, tokens: Tensor) -> Tensor:
+        """For each of `tokens`, the logits of the next one, already divided by the temperature."""
+        embedding, lstm, to_logits = self.decoder
+        return to_logits(lstm(self._with_code(embedding(tokens), codes[:, None]))) / self.temperature
+
+    def generate(self, codes: Tensor) -> Tensor:
+        """Greedy decoding of codes of any length: rows of ids like those that `encode` takes."""
+        embedding, lstm, to_logits = self.decoder
+        codes = unit_length(codes)
+        states = [ops.zeros_like(codes, self.compute_dtype)] * 2
+        tokens = [ops.zeros_like(codes[:, 0], "int32") + START]
+        has_ended = ops.equal(tokens[0], END)
+        for _ in range(self.length - 1):
+            output, states = lstm.cell(self._with_code(embedding(tokens[-1]), codes), states)
+            tokens.append(ops.where(has_ended, PADDING, ops.argmax(to_logits(output), axis=-1)))
+            has_ended = ops.logical_or(has_ended, ops.equal(tokens[-1], END))
+        return ops.stack(tokens, axis=1)
+
+    def invent(self, noise: Tensor, tokens: Tensor, training: bool = False) -> Tensor:
+        """The generator's codes from standard normal `noise`, conditioned on sentences as in the paper."""
+        return ops.cast(self.generator(self._with_ids(noise, tokens), training=training), "float32")
+
+    def criticise(self, codes: Tensor, tokens: Tensor) -> Tensor:
+        """The critic's value of each code, always with the batch's own statistics. It learns to rate real low."""
+        return ops.cast(self.critic(self._with_ids(codes, tokens), training=True)[:, 0], "float32")
+
+    def _with_code(self, embedded: Tensor, codes: Tensor) -> Tensor:
+        spread = ops.zeros_like(embedded) + ops.cast(codes * self.code_gain, embedded.dtype)
+        return ops.concatenate([embedded, spread], axis=-1)
+
+    def _with_ids(self, vectors: Tensor, tokens: Tensor) -> Tensor:
+        return ops.concatenate(
+            [vectors, ops.cast(tokens, "float32") / (self.vocabulary_size - 1) - 0.5], axis=1
+        )
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    vectors = ops.cast(vectors, "float32")
+    return vectors * ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)

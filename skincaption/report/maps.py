@@ -1,0 +1,99 @@
+"""Figures of the latent space, from points (n, 2) on its UMAP."""
+
+from collections.abc import Mapping, Sequence
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from skincaption.report.style import COLOURS, WIDTH, new_figure, show, styled, title_of, wrapped
+
+_MARKERS = "os^Dv"
+_CELLS = 12
+
+
+@styled
+def map_by_finding(points: np.ndarray, findings: Mapping[str, Sequence[str] | pd.Categorical]) -> Figure:
+    """A panel for each set of labels. "" is grey, and an ordered Categorical gets a graded scale."""
+    columns = min(len(findings), 2 if len(findings) == 4 else 3)
+    rows = -(-len(findings) // columns)
+    figure = new_figure(rows * (WIDTH / max(columns, 2) * 0.75 + 0.8), WIDTH * min(1, columns / 2))
+    panels = figure.subplots(rows, columns, squeeze=False).ravel()
+    for axes in panels[len(findings) :]:
+        axes.set_axis_off()
+    for axes, (name, values) in zip(panels, findings.items(), strict=False):
+        labels = pd.Categorical(values)
+        present = [label for label in labels.categories if label and (labels == label).any()]
+        _backdrop(axes, points)
+        for place, label in enumerate(present):
+            graded = matplotlib.colormaps["viridis"](0.92 * (1 - place / max(len(present) - 1, 1)))
+            axes.scatter(
+                *points[labels == label].T,
+                s=_dot_size(points),
+                color=graded if labels.ordered else COLOURS[place % len(COLOURS)],
+                marker=_MARKERS[place // len(COLOURS) % len(_MARKERS)],
+                linewidths=0,
+                label=wrapped(f"{label} ({np.sum(labels == label)})", 52),
+            )
+        axes.set_title(title_of(name))
+        if present:
+            scale = 4.5 / _dot_size(points) ** 0.5
+            axes.legend(
+                loc="upper left", bbox_to_anchor=(0, -0.07), fontsize=6.5, markerscale=scale, labelspacing=0.2
+            )
+    return figure
+
+
+def spread_out(points: np.ndarray) -> np.ndarray:
+    """Indices of the points that `map_with_images` shows: the most central one in each cell of a grid."""
+    cells = _in_cells(points)
+    order = np.argsort(np.hypot(*(cells % 1 - 0.5).T))
+    return order[np.unique(cells[order].astype(int), axis=0, return_index=True)[1]]
+
+
+@styled
+def map_with_images(points: np.ndarray, images: Mapping[int, np.ndarray] | np.ndarray) -> Figure:
+    """The map as a mosaic: each occupied cell shows one image. `images[i]` belongs to `points[i]`."""
+    figure = new_figure(WIDTH)
+    axes, cells = figure.subplots(), _in_cells(points)
+    _backdrop(axes, cells)
+    for index in spread_out(points):
+        x, y = np.floor(cells[index])
+        axes.imshow(images[index], extent=(x + 0.03, x + 0.97, y + 0.03, y + 0.97), zorder=2)
+    axes.set(xlim=(-0.1, _CELLS + 0.1), ylim=(-0.1, _CELLS + 0.1))
+    return figure
+
+
+@styled
+def interpolations(points: np.ndarray, images: Sequence[np.ndarray], paths: Sequence[np.ndarray]) -> Figure:
+    """A row for each interpolation: its images, then its path over the map from circle to square."""
+    steps = len(images[0])
+    figure = new_figure(len(images) * WIDTH / (steps + 1.3) + 0.2)
+    grid = figure.subplots(len(images), steps + 1, squeeze=False, width_ratios=[1] * steps + [1.2])
+    for step, axes in enumerate(grid[0, :-1]):
+        axes.set_title(f"t = {step / (steps - 1):.2f}", fontsize=7)
+    grid[0, -1].set_title("Path on the UMAP", fontsize=7)
+    for (*cells, chart), row, path in zip(grid, images, paths, strict=True):
+        for axes, image in zip(cells, row, strict=True):
+            show(axes, image)
+        chart.scatter(*points.T, s=0.3, color="0.72", linewidths=0)
+        chart.plot(*path.T, ".-", color=COLOURS[5], linewidth=0.7, markersize=2)
+        for end, marker in ((path[0], "o"), (path[-1], "s")):
+            chart.plot(*end, marker, color=COLOURS[0], markersize=3)
+        chart.set(xticks=[], yticks=[])
+    return figure
+
+
+def _backdrop(axes: Axes, points: np.ndarray) -> None:
+    axes.scatter(*points.T, s=_dot_size(points), color="0.85", linewidths=0)
+    axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
+
+
+def _dot_size(points: np.ndarray) -> float:
+    return float(np.clip(8000 / len(points), 1, 14))
+
+
+def _in_cells(points: np.ndarray) -> np.ndarray:
+    return (points - points.min(0)) / (np.ptp(points, axis=0) + 1e-9) * (_CELLS - 1e-3)

@@ -1,0 +1,109 @@
+"""An evaluation as plain-text tables."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+_ROUTES = {"vqgan": "VQ-GAN", "features": "feature autoencoder"}
+
+
+def evaluation_text(results: Mapping[str, Any]) -> str:
+    heading = f"Split '{results['split']}': {results['n']} images in {results['groups']} independent groups."
+    parts = ["\n".join([heading, *(f"Note: {note}." for note in results["notes"])])]
+    if results["captions"]:
+        parts += _captions(results["captions"])
+    if results["images"]:
+        parts.append(_images(results["images"]))
+    if results["concepts"]:
+        parts.append(_concepts(results["concepts"]))
+    return "\n\n".join(parts)
+
+
+def _captions(captions: Mapping[str, Any]) -> Iterator[str]:
+    methods = captions["methods"]
+    if "accuracy" in next(iter(methods.values())):
+        yield _table(
+            f"Generated captions: % right per layer (95% interval over groups), n = {captions['n']}",
+            {
+                name: {layer: _interval(score) for layer, score in scores["accuracy"].items()}
+                | {"mean": _interval(scores["mean_accuracy"])}
+                | {f"{layer} kappa": _number(kappa, ".2f") for layer, kappa in scores["kappa"].items()}
+                for name, scores in methods.items()
+            },
+        )
+    yield _table(
+        f"Text scores in %. Of the true captions, {_percent(captions['distinct_true'])} are distinct. The token "
+        "score is teacher-forced, as in\nThomas et al., and counts template words: it is not caption accuracy.",
+        {
+            name: ({"ungrammatical": _percent(scores["ungrammatical"])} if "ungrammatical" in scores else {})
+            | {
+                "distinct": _percent(scores["distinct"]),
+                "BLEU": _percent(scores["bleu"]),
+                "ImageCLEF": _interval(scores["imageclef_bleu"]),
+                "teacher-forced tokens": _percent(scores.get("teacher_forced_token_accuracy")),
+            }
+            for name, scores in methods.items()
+        },
+    )
+    labels = {"mean_accuracy": "mean accuracy", "imageclef_bleu": "ImageCLEF"}
+    yield _table(
+        "Lead over the same model on shuffled images, in points",
+        {
+            name: {label: _interval(lead[key]) for key, label in labels.items() if key in lead}
+            for name, scores in methods.items()
+            if (lead := scores.get("lead_over_shuffled"))
+        },
+    )
+
+
+def _images(images: Mapping[str, Any]) -> str:
+    frechet, kernel = ("FID", "KID") if images["is_fid"] else ("Frechet", "kernel")
+    caveat = "" if images["is_fid"] else "; this is not FID, which needs the features 'inception'"
+    return _table(
+        f"Reconstructions. Distances are on {images['features']}{caveat}.",
+        {
+            f"{_ROUTES[route]}, {split}": {
+                "n": scores["n"],
+                frechet: _number(scores["frechet_distance"], ".4g"),
+                kernel: _number(scores["kernel_distance"], ".3g"),
+                "L1": _number(scores.get("l1"), ".4f"),
+                "PSNR": _number(scores.get("psnr"), ".1f"),
+                "SSIM": _number(scores.get("ssim"), ".3f"),
+                "codes used": f"{scores['codes_used']}/{images['codebook_size']}",
+                "perplexity": _number(scores["perplexity"], ".0f"),
+            }
+            for split, routes in images["splits"].items()
+            for route, scores in routes.items()
+        },
+    )
+
+
+def _concepts(concepts: Mapping[str, Any]) -> str:
+    return _table(
+        "Concept classifiers, in %. Positive means more of the concept.",
+        {
+            f"{name}, {split}": {"+ n": scores["positive"], "- n": scores["negative"]}
+            | {key: _percent(scores[key]) for key in ("accuracy", "sensitivity", "specificity")}
+            for name, splits in concepts.items()
+            for split, scores in splits.items()
+        },
+    )
+
+
+def _table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
+    table = pd.DataFrame.from_dict(dict(rows), orient="index").map(lambda cell: f" {cell}")
+    return f"{title}\n{table.rename(columns=' {}'.format).to_string()}"
+
+
+def _number(value: float | None, style: str) -> str:
+    return "-" if value is None else format(value, style)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{100 * share:.1f}"
+
+
+def _interval(score: Mapping[str, float | None]) -> str:
+    bounds = "" if score["low"] is None else f" ({_percent(score['low'])} to {_percent(score['high'])})"
+    return _percent(score["value"]) + bounds

@@ -1,0 +1,218 @@
+"""Trains an `ARAE` as its reference code of 2017 does, or with the gradient penalty of the later one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from skincaption.layers._backend import Tensor, gather_over_replicas
+from skincaption.losses import caption_loss
+from skincaption.models import ARAE
+from skincaption.tokenizer import END, UNKNOWN
+from skincaption.training.replicas import apply_whole, dense, own_rows, sum_over_replicas, token_count
+from skincaption.training.trainer import Trainer
+
+_LOGGED = ("loss", "teacher_forced_token_accuracy", "wasserstein")
+_NOISE_STEPS = 100
+# Streams of random numbers that must not repeat one another.
+_CODE_NOISE, _SWAPPED, _SWAPS, _CRITIC_ROWS, _CRITIC_NOISE, _MIXTURE, _GENERATOR_ROWS, _GENERATOR_NOISE = (
+    range(8)
+)
+
+
+class ARAETrainer(Trainer):
+    """A step is one reconstruction update, then one adversarial round: `critic_steps` updates of the critic
+    and the encoder, and one of the generator.
+
+    With C the critic's mean, the critic lowers C(real) - C(generated), the generator lowers C(generated), and
+    the encoder raises C(real). Generator and critic are small, so each replica runs them on the whole batch.
+    The logged accuracy never counts an unknown word as right.
+
+    Args:
+        corpus: All training rows of ids, from which the adversarial updates draw batches of `batch_size`.
+        noise, noise_decay: Deviation of the noise on the code, and its multiplier per 100 steps.
+        word_swap: Share of words replaced by other words of the corpus, in input and target alike. On a small
+            corpus this makes the autoencoder copy sentences rather than learn them by heart.
+        critic_steps: 0 trains a plain autoencoder.
+        weight_clip: Bound on the critic's weights, unless there is a `gradient_penalty`.
+        gradient_penalty: Its weight. The encoder then has one update a round, and no matching of lengths.
+        encoder_weight: Length of the critic's gradient on a code, as a share of the reconstruction's;
+            with a gradient penalty, simply its weight.
+        more_rounds_from: Epochs from which a step has one more round. `fit` always runs one.
+    """
+
+    def __init__(
+        self,
+        arae: ARAE,
+        corpus: np.ndarray,
+        *,
+        batch_size: int = 64,
+        noise: float = 0.2,
+        noise_decay: float = 0.995,
+        word_swap: float = 0.0,
+        critic_steps: int = 5,
+        weight_clip: float = 0.01,
+        gradient_penalty: float | None = None,
+        encoder_weight: float = 0.01,
+        more_rounds_from: Sequence[int] = (2, 4, 6),
+        seed: int = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(_LOGGED, seed, **kwargs)
+        self.arae, self.batch_size, self.more_rounds_from = arae, batch_size, tuple(more_rounds_from)
+        self.noise, self.noise_decay, self.word_swap = noise, noise_decay, word_swap
+        self.critic_steps, self.encoder_weight = critic_steps, encoder_weight
+        self.weight_clip, self.gradient_penalty = weight_clip, gradient_penalty
+        self._corpus, self._words = tf.constant(corpus, tf.int32), tf.constant(corpus[corpus > END], tf.int32)
+        self.reconstruction_pull = self.add_weight((), "zeros", trainable=False, aggregation="mean")
+
+    @property
+    def optimizers(self) -> list[keras.Optimizer]:
+        return [self.optimizer, self.encoder_optimizer, self.critic_optimizer, self.generator_optimizer]
+
+    def compile(
+        self,
+        optimizer: keras.Optimizer | str | None = None,
+        critic_optimizer: keras.Optimizer | None = None,
+        generator_optimizer: keras.Optimizer | None = None,
+        encoder_optimizer: keras.Optimizer | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Call this inside the strategy's scope. The defaults are the reference's."""
+        super().compile(optimizer or keras.optimizers.SGD(1.0), auto_scale_loss=False, **kwargs)
+        self.encoder_optimizer = encoder_optimizer or keras.optimizers.SGD(1.0)
+        self.critic_optimizer = critic_optimizer or keras.optimizers.Adam(1e-5, epsilon=1e-8)
+        self.generator_optimizer = generator_optimizer or keras.optimizers.Adam(5e-5, epsilon=1e-8)
+        self.encoder_optimizer.build(_weights(self.arae.encoder))
+        self.critic_optimizer.build(self.arae.critic.trainable_weights)
+        self.generator_optimizer.build(self.arae.generator.trainable_weights)
+
+    def call(self, tokens: Tensor) -> Tensor:
+        return self.arae(tokens)
+
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        logs = self._reconstruct(keras.utils.unpack_x_y_sample_weight(data)[0])
+        return logs | self._adversarial_round(data) if self.critic_steps else logs
+
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        tokens = keras.utils.unpack_x_y_sample_weight(data)[0]
+        return self._log(token_count(tokens), **self._sums(self.arae.encode(tokens), tokens))
+
+    def _steps(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
+        further = sum(epoch >= start for start in self.more_rounds_from) if self.critic_steps else 0
+        return [self.train_step, *[self._adversarial_round] * further]
+
+    def _optimized_weights(self) -> list[keras.Variable]:
+        return _weights([*self.arae.encoder, *self.arae.decoder])
+
+    def _reconstruct(self, tokens: Tensor) -> dict[str, Tensor]:
+        (total, own), count, weights = own_rows(tokens), token_count(tokens), self._optimized_weights()
+        if self.word_swap:
+            shape = (total, self.arae.length)
+            is_swapped = tf.random.stateless_uniform(shape, self._key(_SWAPPED))[own] < self.word_swap
+            drawn = tf.random.stateless_uniform(shape, self._key(_SWAPS), 0, len(self._words), tf.int32)[own]
+            tokens = tf.where(
+                is_swapped & (tokens > END), tf.gather(self._words, drawn), tf.cast(tokens, tf.int32)
+            )
+        deviation = self.noise * self.noise_decay ** tf.cast(
+            self.optimizer.iterations // _NOISE_STEPS, tf.float32
+        )
+        noise = deviation * tf.random.stateless_normal((total, self.arae.width), self._key(_CODE_NOISE))[own]
+        with tf.GradientTape() as tape:
+            codes = self.arae.encode(tokens)
+            sums = self._sums(codes + noise, tokens)
+            loss = tf.reduce_sum(sums["loss"]) / count
+        on_codes, *gradients = tape.gradient(loss, [codes, *weights])
+        _apply_clipped(self.optimizer, gradients, weights)
+        pull = sum_over_replicas(tf.reduce_sum(tf.norm(on_codes, axis=1))) / tf.cast(total, tf.float32)
+        self.reconstruction_pull.assign(pull)
+        return self._log(count, **sums)
+
+    def _adversarial_round(self, _: Any) -> dict[str, Tensor]:
+        for step in range(self.critic_steps):
+            gap = self._update_critic(self.gradient_penalty is None or step == self.critic_steps - 1)
+        self._update_generator()
+        return self._log(sum_over_replicas(1.0), wasserstein=-gap)
+
+    def _update_critic(self, moves_encoder: bool) -> Tensor:
+        optimizer, weights = self.critic_optimizer, self.arae.critic.trainable_weights
+        if self.gradient_penalty is None:
+            for weight in weights:
+                clipped = tf.clip_by_value(weight, -self.weight_clip, self.weight_clip)
+                weight.assign(clipped)
+        tokens, fake = self._draw(optimizer, _CRITIC_ROWS, _CRITIC_NOISE)
+        context = tf.distribute.get_replica_context()
+        first, end = (
+            (context.replica_id_in_sync_group + side) * self.batch_size // context.num_replicas_in_sync
+            for side in (0, 1)
+        )
+        with tf.GradientTape() as encoder_tape:
+            own_codes = self.arae.encode(tokens[first:end])
+        real = tf.ensure_shape(gather_over_replicas(own_codes), fake.shape)
+
+        with tf.GradientTape() as tape:
+            tape.watch(real)
+            gap = tf.reduce_mean(self.arae.criticise(real, tokens) - self.arae.criticise(fake, tokens))
+            loss = gap + self._penalty(tf.stop_gradient(real), fake, tokens)
+        on_codes, *gradients = tape.gradient(loss, [real, *weights])
+        apply_whole(optimizer, gradients, weights)
+
+        if moves_encoder:
+            scale = self.encoder_weight
+            if self.gradient_penalty is None:
+                length = tf.reduce_mean(tf.norm(on_codes, axis=1))
+                scale *= tf.math.divide_no_nan(self.reconstruction_pull.value, length)
+            encoder = _weights(self.arae.encoder)
+            gradients = encoder_tape.gradient(own_codes, encoder, -scale * on_codes[first:end])
+            _apply_clipped(self.encoder_optimizer, gradients, encoder)
+        return gap
+
+    def _penalty(self, real: Tensor, fake: Tensor, tokens: Tensor) -> Tensor:
+        """Gulrajani et al. 2017: each code's gradient should have length 1 between real and generated."""
+        if self.gradient_penalty is None:
+            return 0.0
+        share = tf.random.stateless_uniform((self.batch_size, 1), self._key(_MIXTURE, self.critic_optimizer))
+        mixed = share * real + (1 - share) * fake
+        with tf.GradientTape() as tape:
+            tape.watch(mixed)
+            values = self.arae.criticise(mixed, tokens)
+        lengths = tf.sqrt(tf.reduce_sum(tape.gradient(values, mixed) ** 2, axis=1) + 1e-12)
+        return self.gradient_penalty * tf.reduce_mean((lengths - 1) ** 2)
+
+    def _update_generator(self) -> None:
+        optimizer, weights = self.generator_optimizer, self.arae.generator.trainable_weights
+        with tf.GradientTape() as tape:
+            tokens, fake = self._draw(optimizer, _GENERATOR_ROWS, _GENERATOR_NOISE)
+            loss = tf.reduce_mean(self.arae.criticise(fake, tokens))
+        apply_whole(optimizer, tape.gradient(loss, weights), weights)
+
+    def _draw(self, optimizer: keras.Optimizer, rows: int, noise: int) -> tuple[Tensor, Tensor]:
+        """Random sentences, and generated codes conditioned on them."""
+        size = self.batch_size
+        chosen = tf.random.stateless_uniform(
+            (size,), self._key(rows, optimizer), 0, len(self._corpus), tf.int32
+        )
+        tokens = tf.gather(self._corpus, chosen)
+        seeds = tf.random.stateless_normal((size, self.arae.noise_width), self._key(noise, optimizer))
+        return tokens, self.arae.invent(seeds, tokens, training=True)
+
+    def _sums(self, codes: Tensor, tokens: Tensor) -> dict[str, Tensor]:
+        logits, targets = self.arae.logits(codes, tokens[:, :-1]), tokens[:, 1:]
+        is_right = (tf.argmax(logits, -1, targets.dtype) == targets) & (targets > UNKNOWN)
+        return {
+            "loss": caption_loss(targets, logits),
+            "teacher_forced_token_accuracy": tf.cast(is_right, tf.float32),
+        }
+
+
+def _weights(layers: Sequence[keras.Layer]) -> list[keras.Variable]:
+    return [weight for layer in layers for weight in layer.trainable_weights]
+
+
+def _apply_clipped(
+    optimizer: keras.Optimizer, gradients: Sequence[Tensor], weights: Sequence[keras.Variable]
+) -> None:
+    """The limit of 1 is on the whole batch's gradient. Keras's own would clip each replica's part."""
+    apply_whole(optimizer, tf.clip_by_global_norm(sum_over_replicas(dense(gradients)), 1.0)[0], weights)
