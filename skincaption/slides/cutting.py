@@ -15,7 +15,7 @@ _MARGIN = 3
 _DETAIL_UM = 2.5
 _COARSE_CELLS = 6
 # In squared grey levels. A blank patch scores low, not noise over noise.
-_NOISE = 50.0
+_NOISE = 20.0
 
 
 def source_region(slide: Slide, placement: Placement, size: int) -> tuple[int, Box]:

@@ -20,6 +20,7 @@ BLACK_LEVEL = 12
 _MIN_STAIN = 0.045
 _MIN_GREY = 0.15
 _SMOOTH = 0.02
+_GLASS_GREEN = 0.86
 _GAP_UM = 40.0
 _MAX_EOSIN_REDNESS = 0.3
 
@@ -38,6 +39,10 @@ class Grid:
         planes = np.moveaxis(np.atleast_3d(self.values), -1, 0)
         sampled = [ndimage.map_coordinates(p, cells, np.float32, order, mode="nearest") for p in planes]
         return np.stack(sampled, axis=-1) if self.values.ndim == 3 else sampled[0]
+
+    def covers(self, places: np.ndarray) -> np.ndarray:
+        cells = (places - self.origin) / self.mpp
+        return ((cells >= 0) & (cells <= self.values.shape[1::-1])).all(axis=-1)
 
     def holding(self, values: np.ndarray) -> "Grid":
         return Grid(values, self.mpp, self.origin)
@@ -157,10 +162,14 @@ def _glass_colour(pixels: np.ndarray, roughness: np.ndarray) -> np.ndarray:
     """The colour of empty glass, which the lamp and the camera tint."""
     stride = math.ceil(math.sqrt(roughness.size / 200_000))
     pixels = pixels[::stride, ::stride].reshape(-1, 3).astype(np.float32)
-    is_empty = (roughness[::stride, ::stride].ravel() <= _SMOOTH) & (pixels[:, 1] > 0.86 * pixels.max(axis=1))
+    is_empty = (roughness[::stride, ::stride].ravel() <= _SMOOTH) & (
+        pixels[:, 1] > _GLASS_GREEN * pixels.max(axis=1)
+    )
     is_white = pixels.min(axis=1) >= 254
     # Pure white may be padding around a darker scan. Real glass is brighter than the tissue on it.
     tinted, rest = pixels[is_empty & ~is_white], pixels[~is_empty & ~is_white]
     if len(tinted) > 0.02 * len(rest) > 0 and np.median(tinted[:, 1]) > np.percentile(rest[:, 1], 75):
         return np.maximum(np.median(tinted, axis=0), 1)
-    return np.maximum(np.percentile(pixels, 99.5, axis=0), 1).astype(np.float32)
+    brightest = np.maximum(np.percentile(pixels, 99.5, axis=0), 1).astype(np.float32)
+    # Where tissue fills the image, even the brightest pixels are pink.
+    return brightest if brightest[1] > _GLASS_GREEN * brightest.max() else np.full(3, brightest.max())

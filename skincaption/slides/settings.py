@@ -22,7 +22,7 @@ class PatchSettings(Section):
     """What is placed at that height: the top of the living epidermis, or the line itself."""
     upright: bool = True
     """Turn each patch so that the epidermis is level with the keratin on top."""
-    min_focus: Annotated[float, Field(ge=0, le=1)] = 0.2
+    min_focus: Annotated[float, Field(ge=0, le=1)] = 0.25
     """Patches with a lower focus score are dropped. 0 keeps all."""
     label: str | None = None
     """The class, layer or group that marks the epidermis in an annotation, if its name does not say so."""

@@ -24,6 +24,7 @@ _LONGEST_FLAW_UM = 500.0
 _THIN_COVER_UM = 60.0
 _MIN_CONTRAST = 1.6
 _FAINTEST = 0.02
+_REACH = round(120 / curves.SPACING)
 
 # The columns of a stretch. Each row describes one ray where it meets the top of the band.
 _XY = slice(0, 2)
@@ -35,21 +36,29 @@ def trace(overview: Overview) -> list[np.ndarray]:
     parts = [part for outline in outlines.outlines(overview.tissue, 40) for part in _bands(overview, outline)]
     joined = [outlines.without_hooks(one, one[:, _THICKNESS].max()) for one in outlines.join(parts, _fits)]
     stretches = _one_surface_each(overview, [one for one in joined if _is_epidermis(overview, one)])
-    trimmed = [_without_loose_ends(overview, one) for one in stretches]
+    trimmed = [_with_sound_ends(overview, one) for one in stretches]
     return [outlines.middle_line(one[:, _XY], one[:, _THICKNESS]).vertices for one in trimmed]
 
 
-def _without_loose_ends(overview: Overview, stretch: np.ndarray) -> np.ndarray:
-    """Shorten a stretch until it ends on unbroken epidermis, not on a keratin plug or a crumb beyond it."""
-    top = stretch[:, _XY]
+def _with_sound_ends(overview: Overview, stretch: np.ndarray) -> np.ndarray:
+    """End where the unbroken epidermis does: short of a keratin plug, or nearer a corner than the rays got."""
+    extra = np.arange(1, _REACH + 1)[:, None]
+    steps = np.gradient(curves.smooth(stretch[:, _XY], 80), axis=0)
+    longer = np.pad(stretch, ((_REACH, _REACH), (0, 0)), mode="edge")
+    longer[:_REACH, _XY] -= extra[::-1] * steps[0]
+    longer[-_REACH:, _XY] += extra * steps[-1]
+
+    top = longer[:, _XY]
     stained, _ = layers.stains(
         overview, curves.across(top, curves.ups(top, 80), -np.arange(5, 30, layers.STEP))
     )
     level = np.median(layers.cellularity(stained), axis=1)
-    sound = curves.runs(level > 0.55 * ndimage.median_filter(level, 81, mode="mirror"))
-    long = [run for run in sound if (run.stop - run.start) * curves.SPACING >= 150]
-    most = min(round(300 / curves.SPACING), len(top) // 3)
-    return stretch[min(long[0].start, most) : max(long[-1].stop, len(top) - most)] if long else stretch
+    usual = np.pad(ndimage.median_filter(level[_REACH:-_REACH], 81, mode="mirror"), _REACH, mode="edge")
+    sound = curves.runs((level > 0.55 * usual) & overview.picture.covers(top))
+    if not (long := [run for run in sound if run.stop - run.start > _REACH + 2]):
+        return stretch
+    most = _REACH + min(round(300 / curves.SPACING), len(stretch) // 3)
+    return longer[min(long[0].start, most) : max(long[-1].stop, len(longer) - most)]
 
 
 def _bands(overview: Overview, outline: np.ndarray) -> Iterator[np.ndarray]:
@@ -146,13 +155,15 @@ def _is_more_than_a_fold(overview: Overview, top: np.ndarray, thickness: np.ndar
         pixels = overview.picture.sample(curves.across(points, ups, -np.arange(5, depth, layers.STEP)))
         return curves.average(np.median(overview.density(pixels), axis=1), 100).T + 0.01
 
+    cover, band = density(top + 25 * ups, 25), density(top, layers.BAND_UM)
     bed = density(top - ups * thickness[:, None], 300)
-    red, green, blue = density(top, layers.BAND_UM) / bed
+    red, green, blue = band / bed
     has_bed, layering = bed[1] > 0.05, layers.layering(overview, top, ups)
+    has_pink_cover = (cover[1] > 0.1) & (cover[0] / cover[1] < 0.6 * band[0] / band[1])
     # Folds are mostly short, so a short stretch needs plainer signs.
     if curves.length(top) < CONVINCING_UM:
         return (has_bed & (red > 1.45 * blue)) | (layering > 0.25)
-    return (has_bed & ((red > 1.3 * blue) | (green > 2.5))) | (layering > 0.2)
+    return (has_bed & ((red > 1.3 * blue) | (green > 2.5))) | (layering > 0.15) | has_pink_cover
 
 
 def _stands_out(stained: np.ndarray, below: np.ndarray, is_stained: np.ndarray) -> np.ndarray:
@@ -178,10 +189,10 @@ def _clear_um(stretch: np.ndarray) -> float:
 
 def _is_epidermis(overview: Overview, stretch: np.ndarray) -> bool:
     length = curves.length(stretch[:, _XY])
-    needed = min(length, CONVINCING_UM) / 2 if stretch[:, _BURIED].mean() < 0.35 else CONVINCING_UM
     return bool(
         length >= _SHORTEST_UM
-        and _clear_um(stretch) >= needed
+        and _clear_um(stretch) >= min(length, CONVINCING_UM) / 2
+        and (length >= CONVINCING_UM or stretch[:, _BURIED].mean() < 0.25)
         and stretch[:, _SOLID].mean() > 0.6
         and _is_more_than_a_fold(overview, stretch[:, _XY], stretch[:, _THICKNESS]).mean() > 0.4
     )

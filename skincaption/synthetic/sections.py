@@ -80,7 +80,7 @@ class SyntheticSection:
         self._middle = complex(*(self.size - low - high) / 2 * mpp)
 
     def truth(self, step_um: float = 10) -> pd.DataFrame:
-        """The middle of the epidermis (`x`, `y`), its `angle`, and the findings, from left to right."""
+        """From left to right: the middle of the epidermis (`x`, `y`), its top, its `angle` and the findings."""
         along = np.arange(0, self.length_um + step_um / 2, step_um)
         x, y = self._pixels(along, np.asarray(self._anatomy(along).epidermis_um) / 2).T
         dx, dy = (self._pixels(along + 1, 0) - self._pixels(along - 1, 0)).T
@@ -88,7 +88,8 @@ class SyntheticSection:
             self._zones[min(int(position // _ZONE_UM), len(self._zones) - 1)][0] for position in along
         ]
         geometry = {"position_um": along, "x": x, "y": y, "angle": np.degrees(np.arctan2(-dy, dx))}
-        return pd.DataFrame(geometry).join(pd.DataFrame(findings))
+        surface = pd.DataFrame(self._pixels(along, 0), columns=["surface_x", "surface_y"])
+        return pd.DataFrame(geometry).join(surface).join(pd.DataFrame(findings))
 
     def write(self, path: PathLike) -> Path:
         """Write a pyramidal TIFF, and beside it the true line as GeoJSON. Returns the TIFF's path."""
