@@ -21,7 +21,7 @@ _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _INDEXED_IMAGE = re.compile(r"(?P<slide>.+)_0*(?P<index>[0-9]+)(_lr)?", re.IGNORECASE)
 _LINES = {
     "thomas": (re.compile(r"([0-9]{1,18})\s*:(.*)"), "an index, a colon and the caption"),
-    "imageclef": (re.compile(r"([^\t]+)\t(.*)"), "an id, a tab and the caption"),
+    "imageclef": (re.compile(r"([^\t]+)\t([^\t]*+)\s*"), "an id, one tab and the caption"),
 }
 
 Layout = Literal["thomas", "imageclef"]

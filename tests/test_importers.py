@@ -40,7 +40,7 @@ def test_the_authors_layout(lay_out):
 
 def test_imageclef_has_no_quoting_and_each_file_its_split(lay_out):
     folder = lay_out(
-        ["007.jpg", "a.b.jpg", "c.png"], one='007\t "Open quote,\u2028 µm\na.b\t\n', two="c\tx\ty"
+        ["007.jpg", "a.b.jpg", "c.png"], one='007\t "Open quote,\u2028 µm\na.b\t\n', two="c\tx\t"
     )
     app = typer.Typer()
     app.command()(commands.import_captions)
@@ -51,12 +51,12 @@ def test_imageclef_has_no_quoting_and_each_file_its_split(lay_out):
     assert read_table(folder / "m.csv").to_numpy().tolist() == [
         ["images/007.jpg", "train", '"Open quote,\u2028 µm'],
         ["images/a.b.jpg", "train", ""],
-        ["images/c.png", "validation", "x\ty"],
+        ["images/c.png", "validation", "x"],
     ]
 
 
 def test_every_fault_is_listed_and_nothing_is_written(lay_out):
-    folder = lay_out(["a.jpg", "b.jpg", "b.png"], captions="a\tx\nno tab\na\ty\nb\tz\nc\tw\n")
+    folder = lay_out(["a.jpg", "b.jpg", "b.png"], captions="a\tx\ntwo\ttabs\there\na\ty\nb\tz\nc\tw\n")
     with pytest.raises(
         InputError, match=r"(?s)line 2: expected.*line 3: a already.*line 4: b could.*line 5: no image"
     ):

@@ -140,8 +140,9 @@ def _geojson(item: Any, labels: tuple[str, ...] = ()) -> Iterator[_Shape]:
             named = properties.get("classification") or {}
             names = [named] if isinstance(named, str) else named.get("names") or [named.get("name")]
             yield from _geojson(item["geometry"] or [], _labels(*names) or _labels(properties.get("name")))
+    elif (kind := item["type"].removeprefix("Multi")) not in ("Point", "LineString", "Polygon"):
+        raise ValueError(f"'{item['type']}' is not a type that GeoJSON has")
     else:
-        kind = item["type"].removeprefix("Multi")
         for part in item["coordinates"] if kind != item["type"] else [item["coordinates"]]:
             yield from (_Shape(labels, geometry) for geometry in _geometry(kind, part))
 
@@ -150,15 +151,11 @@ def _geometry(kind: str, coordinates: Any) -> Iterator[BaseGeometry]:
     """Nothing for a slip of the mouse: a line of one point, or a polygon of two."""
     if kind == "Point":
         yield shapely.Point(_points([coordinates])[0])
-    elif kind == "LineString":
-        if len(coordinates) > 1:
-            yield shapely.LineString(_points(coordinates))
-    elif kind == "Polygon":
-        if coordinates and len(coordinates[0]) > 2:
-            shell, *holes = (_points(ring) for ring in coordinates if len(ring) > 2)
-            yield shapely.Polygon(shell, holes)
-    else:
-        raise ValueError(f"'{kind}' is not a kind of geometry")
+    elif kind == "LineString" and len(coordinates) > 1:
+        yield shapely.LineString(_points(coordinates))
+    elif kind == "Polygon" and coordinates and len(coordinates[0]) > 2:
+        shell, *holes = (_points(ring) for ring in coordinates if len(ring) > 2)
+        yield shapely.Polygon(shell, holes)
 
 
 def _imagescope(root: Element) -> Iterator[_Shape]:

@@ -14,8 +14,7 @@ from skincaption.slides.reader import Slide
 _MARGIN = 3
 _DETAIL_UM = 2.5
 _COARSE_CELLS = 6
-# In squared grey levels. A blank patch scores low, not noise over noise.
-_NOISE = 20.0
+_NOISE = 20.0  # in squared grey levels
 
 
 def source_region(slide: Slide, placement: Placement, size: int) -> tuple[int, Box]:
@@ -53,18 +52,21 @@ def cut(slide: Slide, overview: Overview, placement: Placement, size: int) -> np
     )
 
 
-def focus(patch: np.ndarray, patch_mpp: float, slide_mpp: float) -> float:
-    """Detail the size of nuclei over coarser contrast, whatever the stain: about 1 when sharp, 0.1 when lost."""
+def focus(patch: np.ndarray, patch_mpp: float, slide_mpp: float) -> float | None:
+    """Detail the size of nuclei over coarser contrast, whatever the stain: about 1 when sharp, 0.1 when lost.
+
+    None if the patch has too few pixels or too little contrast to tell.
+    """
     # Averaging first keeps the camera's noise from passing for detail.
     cell = max(1, round(max(_DETAIL_UM, 1.2 * slide_mpp) / patch_mpp))
     green = np.asarray(Image.fromarray(patch[..., 1]).convert("F").reduce(cell))
     if len(green) <= 2 * _COARSE_CELLS:
-        return 1.0  # the slide has too few pixels here to tell
+        return None
     fine = sum(np.square(np.diff(green, 2, axis)).mean() for axis in (0, 1))
     coarse = sum(
         np.square(turned[_COARSE_CELLS:] - turned[:-_COARSE_CELLS]).mean() for turned in (green, green.T)
     )
-    return math.sqrt(fine / (coarse + _NOISE))
+    return math.sqrt(fine / coarse) if coarse > _NOISE else None
 
 
 def _without_border(region: Image.Image, overview: Overview, box_um: np.ndarray) -> Image.Image:

@@ -16,6 +16,7 @@ from skincaption.slides.settings import PatchSettings
 
 SUFFIXES = (*annotations.SUFFIXES, *masks.SUFFIXES)
 MAX_LENGTH_UM = 1e6
+_COARSEST_TRACED_MPP = 15
 _CELL_UM = 10.0
 _MAX_CELLS = 12_000_000
 _DOUBTFUL_FACING = 0.15
@@ -24,6 +25,7 @@ _DOUBTFUL_FACING = 0.15
 def find_lines(slide: Slide, overview: Overview, source: Path | None, settings: PatchSettings) -> list[Line]:
     """The epidermis in `source`, or else as traced. Empty if there is none."""
     if source is None:
+        _check_traceable(slide, overview)
         # Rounded as in the file that we write, so that the file gives the same patches again.
         traced = [np.round(vertices / slide.mpp, 2) * slide.mpp for vertices in tracing.trace(overview)]
         lines = _oriented(slide, overview, traced, np.empty((0, 2)))
@@ -44,6 +46,19 @@ def find_lines(slide: Slide, overview: Overview, source: Path | None, settings: 
 def geojson_offset(slide: Slide, settings: PatchSettings) -> np.ndarray:
     """QuPath counts pixels from the corner of the scanned area; OpenSlide from the corner of the slide."""
     return np.array(settings.annotation_offset or (slide.pyramid.scanned or (0, 0))[:2], float)
+
+
+def _check_traceable(slide: Slide, overview: Overview) -> None:
+    remedy = "Draw a line along the epidermis and pass it as --epidermis."
+    if slide.mpp > _COARSEST_TRACED_MPP:
+        raise InputError(
+            f"{slide.path} is too coarse to trace: over {_COARSEST_TRACED_MPP} microns per pixel. {remedy}"
+        )
+    pixels = overview.coarse.values
+    if (pixels == pixels[..., :1]).all() and overview.stained.values.any():
+        raise InputError(
+            f"Found no epidermis in {slide.path}: it is grey, and tracing needs colour. {remedy}"
+        )
 
 
 def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: PatchSettings) -> list[Line]:
@@ -82,9 +97,9 @@ def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: Pat
 def _from_mask(slide: Slide, overview: Overview, path: Path) -> list[Line]:
     mask = masks.read_mask(path, slide, _cell_um(slide))
     _check_on_tissue(slide, overview, path, mask.epidermis.places(np.argwhere(mask.epidermis.values)), 1.0)
-    facing = (
-        partial(layers.facing, overview) if mask.outside is None else regions.facing_by_class(mask.outside)
-    )
+    facing: regions.Facing = partial(layers.facing, overview)
+    if mask.outside is not None:
+        facing = regions.facing_by_class(mask.outside, if_tied=facing)
     return regions.lines_along(mask.epidermis, facing)
 
 

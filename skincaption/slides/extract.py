@@ -63,7 +63,7 @@ def extract_patches(
             for path in paths:
                 try:
                     source_id = fingerprint(path)
-                    name = folder.claim_name(path, source_id)
+                    name = folder.name_for(path, source_id)
                     source = _source_for(path, name, annotations, is_ambiguous=stems[name.casefold()] > 1)
                     with survey(path, source, mpp, settings or PatchSettings()) as surveyed:
                         _write_slide(folder, name, source_id, surveyed, source)

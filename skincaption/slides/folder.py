@@ -39,10 +39,10 @@ class PatchFolder:
         earlier = [row for row in _read_rows(self.manifest, "image") if row.get("source_id")]
         self._owners = {_cut_from(row).casefold(): row["source_id"] for row in earlier}
 
-    def claim_name(self, slide: Path, source_id: str) -> str:
+    def name_for(self, slide: Path, source_id: str) -> str:
         """The slide's name here: its file's stem, with a suffix if another slide has that already."""
         name = slide_stem(slide)
-        if self._owners.setdefault(name.casefold(), source_id) != source_id:
+        if self._owners.get(name.casefold(), source_id) != source_id:
             progress.note(
                 f"Another slide in {self.path} is called {name}, so {slide} is called {name}-{source_id}."
             )
@@ -86,6 +86,7 @@ class PatchFolder:
         self._dropped[name] = dropped
         if kept:  # a run that found nothing does not undo one that did
             self._kept[name] = kept
+            self._owners[name.casefold()] = kept[0]["source_id"]
 
     def save(self) -> pd.DataFrame:
         """Merge, and return the rows of this run with whatever had been typed in them."""

@@ -41,10 +41,10 @@ def between_corners(stretch: np.ndarray) -> list[np.ndarray]:
     return [part for part in np.split(stretch, corners(stretch[:, :2])) if len(part) > 3]
 
 
-def without_hooks(stretch: np.ndarray, thickness: float) -> np.ndarray:
-    """Cut off ends that turn down the specimen's side, along the cut face of the epidermis."""
+def without_hooks(stretch: np.ndarray, reach_um: float) -> np.ndarray:
+    """Cut off ends of up to `reach_um` that turn down the specimen's side, along the cut face of the epidermis."""
     found = corners(stretch[:, :2])
-    reach = min((thickness + 300) / curves.SPACING, len(stretch) / 3)
+    reach = min(reach_um / curves.SPACING, len(stretch) / 3)
     start = max(found[found < reach], default=0)
     stop = min(found[found > len(stretch) - reach], default=len(stretch))
     return stretch[start:stop]

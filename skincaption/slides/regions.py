@@ -44,7 +44,9 @@ def lines_along(region: Grid, facing: Facing) -> list[curves.Line]:
         is_surface = curves.average(facing(outline, outline - ups * thickness[:, None], ups), 50) > 0.05
         measured = np.column_stack([outline, ndimage.median_filter(thickness, 31)])
         parts += [measured[run] for run in curves.runs(is_surface) if curves.length(outline[run]) > 50]
-    stretches = [outlines.without_hooks(one, np.percentile(one[:, 2], 75)) for one in outlines.join(parts)]
+    stretches = [
+        outlines.without_hooks(one, np.percentile(one[:, 2], 75) + 100) for one in outlines.join(parts)
+    ]
     return [
         outlines.middle_line(stretch[:, :2], stretch[:, 2])
         for stretch in stretches
@@ -52,13 +54,13 @@ def lines_along(region: Grid, facing: Facing) -> list[curves.Line]:
     ]
 
 
-def facing_by_class(outside: Grid) -> Facing:
+def facing_by_class(outside: Grid, if_tied: Facing) -> Facing:
     """For a mask that shows keratin and glass: the surface borders them, and more so than the base does."""
 
     def facing(top: np.ndarray, base: np.ndarray, ups: np.ndarray) -> np.ndarray:
         heights = outside.mpp * np.array([1.5, 2.5, 3.5])
         above = outside.sample(curves.across(top, ups, heights), order=0).max(axis=1)
         below = outside.sample(curves.across(base, -ups, heights - outside.mpp), order=0).max(axis=1)
-        return np.where(above > 0, above - 0.9 * below, -0.5)
+        return np.select([above <= 0, above == below], [-0.5, if_tied(top, base, ups) / 2], above - below)
 
     return facing

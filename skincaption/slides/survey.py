@@ -42,7 +42,7 @@ class Survey:
                 continue
             pixels = cutting.cut(self.slide, self.overview, placement, size)
             focus = cutting.focus(pixels, patch_mpp, self.slide.mpp)
-            if focus < self.settings.min_focus:
+            if focus is not None and focus < self.settings.min_focus:
                 yield Patch(replace(placement, dropped=OUT_OF_FOCUS), None, focus)
             else:
                 yield Patch(placement, pixels, focus)

@@ -34,7 +34,9 @@ _THICKNESS, _LEVEL, _SOLID, _BURIED, _INKED, _CLEAR = range(2, 8)
 def trace(overview: Overview) -> list[np.ndarray]:
     """Lines along the middle of the epidermis, keratin on their left. Empty if there is no epidermis."""
     parts = [part for outline in outlines.outlines(overview.tissue, 40) for part in _bands(overview, outline)]
-    joined = [outlines.without_hooks(one, one[:, _THICKNESS].max()) for one in outlines.join(parts, _fits)]
+    joined = [
+        outlines.without_hooks(one, one[:, _THICKNESS].max() + 300) for one in outlines.join(parts, _fits)
+    ]
     stretches = _one_surface_each(overview, [one for one in joined if _is_epidermis(overview, one)])
     trimmed = [_with_sound_ends(overview, one) for one in stretches]
     return [outlines.middle_line(one[:, _XY], one[:, _THICKNESS]).vertices for one in trimmed]

@@ -75,6 +75,7 @@ def test_labels_choose_the_shapes(geojson):
     ("name", "text", "cause"),
     [
         ("a.geojson", "", "Expecting value"),
+        ("a.geojson", '{"type": "line"}', "'line' is not a type"),
         ("a.geojson", "[]", "no line or polygon"),
         ("a.geojson", '{"type": "Feature"}', "'geometry' is missing"),
         ("a.geojson", '{"type": "LineString", "coordinates": [[0, NaN], [1, 1]]}', "not a pixel position"),
@@ -159,6 +160,7 @@ def draw_mask(section, outline, tmp_path):
         ("RGBA", (0, 0, 0, 0), (255, 0, 0, 255)),
         ("RGB", 0, (73, 0, 106), 0.5, [(-20, (248, 123, 168)), (20, (236, 85, 157))]),
         ("RGB", 0, (250, 131, 122), 0.5, [(20, (181, 9, 130))]),
+        ("RGB", 0, (73, 0, 106)),
         "polygon",
     ],
     ids=str,
@@ -188,7 +190,7 @@ def test_the_queensland_masks_give_patches_with_dermis_never_on_top(shared, extr
     masks = [path for path in sorted((shared / "data/masks").glob("*.png")) if path.stem != "IEC_28_0002"]
     assert len(masks) == 23
     for mask in masks:
-        for image in extract(mask, mask, mpp=6.7, settings=PatchSettings(size=48, min_focus=0))["image"]:
+        for image in extract(mask, mask, mpp=6.7, settings=PatchSettings(size=48))["image"]:
             above = np.asarray(Image.open(tmp_path / "out" / image), int)[4:14, 16:32, None]
             is_dermis = (np.abs(above - [(181, 9, 130), (145, 1, 122), (236, 85, 157)]).max(axis=-1) < 6).any(
                 axis=-1

@@ -127,11 +127,11 @@ def test_a_manifest_of_the_first_release_still_opens_and_grows(slide, extract, o
 
 
 def test_one_bad_slide_is_named_and_the_rest_finish(slide, extract, out, tmp_path):
-    (tmp_path / "cut.tiff").write_bytes(slide.read_bytes()[:20_000])
+    (tmp_path / "case.svs").write_bytes(slide.read_bytes()[:20_000])
     with pytest.raises(
-        InputError, match=r"(?s)2 of 3 slides.*cut\.tiff.*truncated.*absent\.svs does not exist"
+        InputError, match=r"(?s)2 of 3 slides.*case\.svs.*truncated.*absent\.svs does not exist"
     ):
-        extract([tmp_path / "cut.tiff", slide, tmp_path / "absent.svs"])
+        extract([tmp_path / "case.svs", slide, tmp_path / "absent.svs"])
     assert set(pd.read_csv(out / "manifest.csv")["slide"]) == {"case"}
 
 

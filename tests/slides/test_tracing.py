@@ -90,6 +90,14 @@ def test_a_blank_image_has_no_epidermis(colour, tmp_path, extract):
         extract(tmp_path / "blank.png", mpp=2)
 
 
+def test_grey_and_coarse_images_are_not_traced(picture, tmp_path, extract):
+    picture.convert("L").save(tmp_path / "grey.bmp")
+    with pytest.raises(InputError, match="it is grey"):
+        extract(tmp_path / "grey.bmp", mpp=2)
+    with pytest.raises(InputError, match="too coarse"):
+        extract(tmp_path / "grey.bmp", mpp=20)
+
+
 def test_every_piece_of_tissue_is_followed(picture, tmp_path, extract):
     Image.fromarray(np.vstack([picture, picture.rotate(180)])).save(tmp_path / "two.bmp")
     table = extract(tmp_path / "two.bmp", mpp=2)
