@@ -52,9 +52,9 @@ def _with_sound_ends(overview: Overview, stretch: np.ndarray) -> np.ndarray:
 
     top = longer[:, _XY]
     stained, _ = layers.stains(
-        overview, curves.across(top, curves.ups(top, 80), -np.arange(5, 30, layers.STEP))
+        overview, curves.across(top, curves.ups(top, 80), -np.arange(10, 40, layers.STEP))
     )
-    level = np.median(layers.cellularity(stained), axis=1)
+    level = np.percentile(layers.cellularity(stained), 25, axis=1)
     usual = np.pad(ndimage.median_filter(level[_REACH:-_REACH], 81, mode="mirror"), _REACH, mode="edge")
     sound = curves.runs((level > 0.55 * usual) & overview.picture.covers(top))
     if not (long := [run for run in sound if run.stop - run.start > _REACH + 2]):
