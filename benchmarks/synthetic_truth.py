@@ -13,11 +13,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import skincaption as sc
 from skincaption.concepts import concept_classes
-from skincaption.images import read_image
 from skincaption.manifest import Manifest, read_manifest
 from skincaption.synthetic import write_patches
 
-PATCHES, SIZE, AMOUNT = 4000, 64, 2.0
+PATCHES, SIZE = 4000, 64
 CONFIG = {"vqgan": {"epochs": 4}}
 KERATIN = 1
 
@@ -26,7 +25,7 @@ def degree(concept: str, finding: str) -> float:
     """How much of a concept a finding shows. NaN, which is never a move in the right direction, if it says nothing."""
     scales = {
         "keratin_thickness": {"thin": 0, "thick": 2, "": 1},
-        "parakeratosis": {"with parakeratosis": 1, "basket weave": 0, "parakeratosis": 2},
+        "parakeratosis": {"with parakeratosis": 1, "parakeratosis": 2, "keratosis": 0},
         "dysplasia": {"normal": 0, "mild": 1, "moderate": 2, "severe": 3, "full": 4},
         "solar_damage": {"normal": 0, "solar": 1},
         "inflammation": {"normal": 0, "inflammation": 1},
@@ -54,29 +53,42 @@ class KeratinRuler:
         return np.concatenate([images, np.diff(images.astype(int), axis=-1), depth], axis=-1).reshape(-1, 6)
 
 
-def edit_table(model: sc.Model, manifest: Manifest, split: str) -> pd.DataFrame:
-    """Each negative patch is edited up, and each positive patch down, by AMOUNT."""
+def edit_table(model: sc.Model, manifest: Manifest, split: str, amount: float | None) -> pd.DataFrame:
+    """Each negative patch is edited up, and each positive patch down, by `amount`.
+
+    None means the distance between the two classes: their mean scores on training patches.
+    """
     rows, ruler, table = manifest.rows[manifest.rows["split"] == split], KeratinRuler(model, manifest), {}
+    training = manifest.rows[manifest.rows["split"] == "train"][:800]
+    latents, known = model.embed(list(rows["path"])), model.concept_scores(list(training["path"]))
+
+    # What `Model.edit` does, a batch at a time.
+    def findings(codes: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame([caption.findings for caption in model._captioner.caption(codes)])
+
+    baseline_codes = model._latent_codes(latents)
+    baseline = findings(baseline_codes)
     for name, definition in model.settings.concepts.define.items():
         classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
-        for label, sign in ((0, 1), (1, -1)):
-            edits = [
-                model.edit(read_image(path), name, sign * AMOUNT) for path in rows["path"][classes == label]
-            ]
-            after = pd.DataFrame([edit.caption.findings for edit in edits])
-            before = pd.DataFrame([edit.baseline_caption.findings for edit in edits])
+        means = (
+            known[name]
+            .groupby(concept_classes(definition, manifest.findings.loc[training.index], manifest.vocabulary))
+            .mean()
+        )
+        size = amount or round(float(means[1] - means[0]), 1)
+        for chosen, sign in ((classes == 0, 1), (classes == 1, -1)):
+            codes = model._latent_codes(latents[chosen] + sign * size * model._concept(name).step)
+            after, before = findings(codes), baseline[chosen].reset_index(drop=True)
             new, old = (
                 np.array([degree(name, f) for f in side[definition.layer]]) for side in (after, before)
             )
-            table[name, sign * AMOUNT] = scores = {
-                "n": len(edits),
+            table[name, sign * size] = scores = {
+                "n": len(codes),
                 "own finding moves": np.mean(sign * (new - old) > 0),
                 "other layers stay": (after == before).drop(columns=definition.layer).all(axis=1).mean(),
             }
             if name == "keratin_thickness":
-                change = ruler(np.stack([e.image for e in edits])) - ruler(
-                    np.stack([e.baseline_image for e in edits])
-                )
+                change = ruler(model.decode(codes)) - ruler(model.decode(baseline_codes[chosen]))
                 scores |= {"pixels move": np.mean(sign * change > 1), "median change, px": np.median(change)}
     return pd.DataFrame(table).T
 
@@ -91,7 +103,8 @@ def main() -> None:
         write_patches(path.parent, PATCHES, SIZE)
     model = sc.train(path, arguments.out / "run", "tiny", CONFIG)
     print(sc.evaluate(path, model, arguments.split, arguments.out / "evaluation"), end="\n\n")
-    print(edit_table(model, read_manifest(path), arguments.split).round(3).to_string(na_rep=""))
+    for amount in (None, 2.0):
+        print(edit_table(model, read_manifest(path), arguments.split, amount).round(3).to_string(na_rep=""))
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ import pandas as pd
 import skincaption as sc
 from skincaption.metrics.agreement import grouped_mean
 from skincaption.tables import read_caption_lines
-from skincaption.tokenizer import END, PADDING, UNKNOWN
+from skincaption.tokens import END, PADDING, UNKNOWN
 
-SETTINGS = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 14, "word_swap": 0.4}
+SETTINGS = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3, "copy_bias": True}
 VARIANTS = {"with critic": {}, "without critic": {"critic_steps": 0}}
 
 

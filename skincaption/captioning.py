@@ -11,7 +11,8 @@ from skincaption.grammar import Vocabulary
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
-from skincaption.tokenizer import END, PADDING, START, UNKNOWN, Tokenizer
+from skincaption.tokenizer import Tokenizer
+from skincaption.tokens import END, PADDING, START, UNKNOWN
 
 DECODINGS = ("greedy", "beam", "vocabulary")
 BATCH = 64

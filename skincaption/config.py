@@ -17,8 +17,7 @@ from pydantic import (
 
 from skincaption.errors import InputError
 from skincaption.files import PathLike
-from skincaption.schema import Section as Section
-from skincaption.schema import read_toml, validated
+from skincaption.schema import Section, read_toml, validated
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -180,6 +179,7 @@ class ARAESettings(Schedule):
     temperature: PositiveFloat = 0.1
     code_gain: PositiveFloat = 1
     reverse_input: bool = False
+    copy_bias: bool = False
     noise: NonNegativeFloat = 0.2
     noise_decay: Annotated[float, Field(gt=0, le=1)] = 0.995
     word_swap: Fraction = 0

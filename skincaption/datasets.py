@@ -58,7 +58,7 @@ class WithFlips:
         return images
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Examples:
     """Columns of equal length. A column is anything that an array of row numbers can index."""
 

@@ -115,7 +115,7 @@ class _Explorer:
         chart = LatentMap(model.embed(list(self.training["path"])), self.seed)
         if self.manifest.is_controlled:
             findings = self.manifest.findings.loc[self.training.index]
-            panels = {}
+            panels: dict[str, pd.Categorical] = {}
             for layer in self.manifest.vocabulary.layers:
                 panels |= _panels(layer, findings[layer.name])
             if panels:

@@ -16,8 +16,6 @@ from skincaption.errors import InputError
 from skincaption.files import PathLike
 from skincaption.schema import Section, read_toml, validated
 
-__all__ = ["ParsedCaption", "Vocabulary"]
-
 MAX_FINDINGS = 500
 _Phrase = Annotated[
     str, StringConstraints(strip_whitespace=True, pattern=r"^[^.;\n]*\w[^.;\n]*$", max_length=200)

@@ -17,6 +17,8 @@ from skincaption.manifest import listed
 from skincaption.splits import SPLITS, split_name
 from skincaption.tables import MAX_BYTES, read_table, write_table
 
+__all__ = ["import_captions"]
+
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _INDEXED_IMAGE = re.compile(r"(?P<slide>.+)_0*(?P<index>[0-9]+)(_lr)?", re.IGNORECASE)
 _LINES = {

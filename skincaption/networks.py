@@ -65,7 +65,7 @@ def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
 
 
 def new_arae(settings: Settings, vocabulary_size: int, length: int) -> ARAE:
-    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input"}
+    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input", "copy_bias"}
     return ARAE(vocabulary_size, length, **settings.arae.model_dump(include=shared))
 
 

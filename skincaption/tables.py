@@ -17,8 +17,9 @@ from skincaption.files import replacing
 
 MAX_BYTES = 256 * 2**20
 _HEADER_SEARCH_ROWS = 50
-# A spreadsheet runs a cell that starts like this. A leading apostrophe prevents that.
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+# A spreadsheet runs a cell that starts like this, unless it is a plain negative number.
+# A leading apostrophe prevents that.
+_FORMULA = re.compile(r"(?!'*-[\d.]+\Z)'*[=+\-@\t\r]")
 
 
 def read_table(path: Path, key: str = "image") -> pd.DataFrame:

@@ -13,6 +13,8 @@ from skincaption.images import read_image
 from skincaption.manifest import read_manifest
 from skincaption.splits import SPLITS
 
+__all__ = ["ManifestBuilder"]
+
 _TEXT_COLUMNS = {"file": "image", "caption": "caption", "slide": "slide", "patient": "patient"}
 
 

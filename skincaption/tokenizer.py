@@ -1,4 +1,4 @@
-"""Lower-cased WordPiece, and whole words. Ids 0 to 3 are padding, unknown, start and end, as in the authors' model."""
+"""Text to token ids and back: lower-cased WordPiece, or whole words."""
 
 import re
 from collections import Counter
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-PADDING, UNKNOWN, START, END = range(4)
+from skincaption.tokens import END, PADDING, START, UNKNOWN
+
 _RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
 # Hyphenated words and decimals stay whole: splitting them costs ImageCLEF score.
 _WORD = re.compile(r"\w+(?:[-']\w+|(?<=\d)\.\d\w*)*|\S")

@@ -1,13 +1,18 @@
 import functools
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import settings
 
+import skincaption as sc
+from skincaption.bundle import STAGES
+from skincaption.cli import main
+from skincaption.synthetic import write_patches
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -40,3 +45,81 @@ def seeded_vgg(tmp_path_factory):
         return path
 
     return weights_file
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained model, or else a file, run in the same process."""
+    for item in items:
+        item.add_marker(
+            pytest.mark.xdist_group("skin" if "skin_model" in item.fixturenames else item.path.stem)
+        )
+
+
+def pytest_collection_finish():
+    """Two logical devices stand in for two GPUs. TensorFlow allows this only before its first operation."""
+    if tf := sys.modules.get("tensorflow"):
+        device = tf.config.list_physical_devices("CPU")[0]
+        tf.config.set_logical_device_configuration(device, [tf.config.LogicalDeviceConfiguration()] * 2)
+        tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
+
+
+@pytest.fixture(scope="session")
+def mirrored():
+    """One for the whole process: the collective operations of two strategies clash."""
+    import tensorflow as tf
+
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture
+def two_devices(mirrored):
+    import tensorflow as tf
+
+    # Optimising a graph for two devices takes far longer than the few steps that a test runs on it.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    yield mirrored
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
+
+
+@pytest.fixture(scope="session")
+def micro_config():
+    """Overrides `tiny` so that every stage takes a few steps, with dropout and the discriminator on."""
+    return Path(__file__).parent / "fixtures" / "micro.toml"
+
+
+@pytest.fixture(scope="session")
+def micro_manifest(tmp_path_factory):
+    return write_patches(tmp_path_factory.mktemp("micro"), 60, size=32)
+
+
+@pytest.fixture(scope="session")
+def micro_run(micro_manifest, micro_config, tmp_path_factory):
+    """A finished run of all six stages. Copy it before changing it."""
+    out = tmp_path_factory.mktemp("runs") / "micro"
+    sc.train(micro_manifest, out, "tiny", micro_config, STAGES)
+    return out
+
+
+@pytest.fixture(scope="session")
+def skin_manifest(tmp_path_factory):
+    return write_patches(tmp_path_factory.mktemp("skin"), 1200, size=64)
+
+
+@pytest.fixture(scope="session")
+def skin_model(skin_manifest, tmp_path_factory):
+    """`tiny`, trained for long enough to have learnt something."""
+    return sc.train(skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=STAGES)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, and gives (exit status or message, stdout, stderr)."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["skincaption", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

@@ -1,11 +1,12 @@
 """The command line. Each command is a thin call of a Python function, which it imports only when run."""
 
+import logging
 import os
 import sys
 
 import typer
 
-from skincaption.cli import analysis, captions, training
+from skincaption.cli import analysis, captions, slides, training
 from skincaption.errors import SkinCaptionError
 
 app = typer.Typer(
@@ -15,19 +16,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    training.demo,
-    training.check,
-    training.train,
-    captions.caption,
-    analysis.evaluate,
-    analysis.explore,
-):
+for command in (training.demo, training.check, training.train, captions.caption, slides.patches):
     app.command()(command)
+app.command("import")(slides.import_captions)
+for analysis_command in (analysis.evaluate, analysis.explore):
+    app.command()(analysis_command)
 
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
     try:
         app(prog_name="skincaption")
     except (SkinCaptionError, OSError) as error:

@@ -27,7 +27,7 @@ def caption(
     from skincaption.images import read_image
 
     loaded = sc.load(model)
-    results = []
+    results: list[tuple[str, sc.Caption]] = []
     for start in progress.track(range(0, len(images), _BATCH), "Captioning"):
         paths, pixels = [], []
         for path in images[start : start + _BATCH]:

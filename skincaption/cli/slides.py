@@ -41,7 +41,7 @@ def patches(
     ] = None,
 ) -> None:
     """Cut upright patches along the epidermis. Captions typed into the manifest survive a rerun."""
-    from skincaption.config import validated
+    from skincaption.schema import validated
     from skincaption.slides import PatchSettings, extract_patches
 
     options = {

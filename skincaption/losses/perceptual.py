@@ -6,7 +6,7 @@ from keras import ops
 
 from skincaption.errors import InputError
 from skincaption.files import PathLike
-from skincaption.layers._backend import Tensor
+from skincaption.layers._backend import Tensor, through
 from skincaption.losses.backbones import feature_pyramid
 from skincaption.losses.basic import per_example
 
@@ -41,7 +41,7 @@ class PerceptualLoss:
         return sum(per_example(ops.sum(ops.square(one - other), axis=-1)) for one, other in pairs)
 
     def _maps(self, images: Tensor) -> list[Tensor]:
-        outputs = keras.tree.flatten(self._network(self._normalise(images), training=False))
+        outputs = keras.tree.flatten(through([self._network], self._normalise(images), training=False))
         maps = [ops.cast(block, "float32") for block in outputs]
         maps = [
             block * ops.rsqrt(ops.sum(ops.square(block), axis=-1, keepdims=True) + 1e-10) for block in maps

@@ -9,7 +9,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from skincaption.images import read_image
 from skincaption.metrics.imageclef import imageclef_bleu
-from skincaption.tokenizer import UNKNOWN
+from skincaption.tokens import UNKNOWN
 
 _THUMBNAIL = 16
 _CONTEXT = 3

@@ -1,6 +1,7 @@
 """Distances between two sets of feature vectors, each of shape (n, features)."""
 
 import numpy as np
+from scipy import linalg
 
 from skincaption.errors import InputError
 
@@ -14,10 +15,9 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     """
     first, second = _checked(first, second)
     # With C = R'R, the root's trace is the sum of the singular values of R1 R2': real even when n < features.
-    roots = [
-        np.linalg.qr((rows - rows.mean(0)) / np.sqrt(len(rows) - 1), mode="r") for rows in (first, second)
-    ]
-    shared = np.linalg.svd(roots[0] @ roots[1].T, compute_uv=False).sum()
+    centred = ((rows - rows.mean(0)) / np.sqrt(len(rows) - 1) for rows in (first, second))
+    roots = [linalg.qr(rows, mode="r")[0][: rows.shape[1]] for rows in centred]
+    shared = linalg.svdvals(roots[0] @ roots[1].T).sum()
     distance = (
         np.sum((first.mean(0) - second.mean(0)) ** 2) + sum(np.sum(root**2) for root in roots) - 2 * shared
     )

@@ -2,7 +2,7 @@ from typing import Any
 
 import keras
 
-from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.models.arae import unit_length
 from skincaption.models.network import Network
@@ -37,19 +37,24 @@ class ImageToTextCode(Network):
         if image_size != 4 * 2**halvings or not 0 <= halvings <= _BLOCKS:
             raise ValueError(f"image_size must be a power of 2 from 4 to 1024, not {image_size}.")
         policy, layers, chain = self.dtype_policy, keras.layers, []
+        # Only TensorFlow has replicas whose statistics must be joined; other back ends refuse the option.
+        is_tensorflow = keras.backend.backend() == "tensorflow"
         self.image_shape = (None, image_size, image_size, channels)
         for block in range(_BLOCKS):
             width = filters * 2 ** min(block, max(halvings - 1, 0), 4)
             kernel, stride = (4, 2) if block < halvings else (3, 1)
             chain += [
                 layers.Conv2D(width, kernel, stride, "same", use_bias=False, dtype=policy),
-                layers.BatchNormalization(momentum=0.9, epsilon=1e-5, synchronized=True, dtype=policy),
+                layers.BatchNormalization(
+                    momentum=0.9, epsilon=1e-5, synchronized=is_tensorflow, dtype=policy
+                ),
                 layers.LeakyReLU(0.2, dtype=policy),
             ]
         self.chain = [
             *chain,
-            layers.Conv2D(width, 4, activation="leaky_relu", dtype=policy),
+            layers.Conv2D(width, 4, dtype=policy),
             layers.Flatten(dtype=policy),
+            layers.LeakyReLU(0.2, dtype=policy),
             layers.Dense(width, activation="leaky_relu", dtype=policy),
             layers.Dense(code_width, dtype=policy),
         ]
@@ -65,5 +70,6 @@ class ImageToTextCode(Network):
                 "Set image_size and channels to match."
             )
         for layer in self.chain:
-            images = layer(images, training=training)
+            is_conv = isinstance(layer, keras.layers.Conv2D)
+            images = through([layer], images) if is_conv else layer(images, training=training)
         return unit_length(images)

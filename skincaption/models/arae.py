@@ -8,7 +8,9 @@ from keras import ops
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
 from skincaption.models.network import Network
-from skincaption.tokenizer import END, PADDING, START
+from skincaption.tokens import END, PADDING, START
+
+_OWN_OUTPUT_SHARE, _TIED_GAIN = 0.25, 2.0
 
 
 @register
@@ -25,6 +27,8 @@ class ARAE(Network):
         temperature: The logits are divided by it.
         code_gain: The decoder reads the code times this. A unit-length code has small entries.
         reverse_input: The encoder reads the words last to first, which shortens the way to the first word.
+        copy_bias: Make copying easy to learn from few sentences: the encoder's embedding is also added to the
+            decoder's output weights, the code is the decoder's first state, and the LSTMs start out remembering.
 
     >>> arae = ARAE(4307)
     >>> codes = arae.encode(tokens)  # (batch, 300)
@@ -40,6 +44,7 @@ class ARAE(Network):
         temperature: float = 0.1,
         code_gain: float = 1.0,
         reverse_input: bool = False,
+        copy_bias: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -50,6 +55,7 @@ class ARAE(Network):
             noise_width,
         )
         self.temperature, self.code_gain, self.reverse_input = temperature, code_gain, reverse_input
+        self.copy_bias = copy_bias
         policy, layers = self.dtype_policy, keras.layers
 
         def uniform(*names: str) -> dict[str, Any]:
@@ -60,7 +66,9 @@ class ARAE(Network):
 
         def lstm() -> keras.Layer:
             initial = uniform("kernel", "recurrent", "bias")
-            return layers.LSTM(width, return_sequences=True, unit_forget_bias=False, dtype=policy, **initial)
+            return layers.LSTM(
+                width, return_sequences=True, unit_forget_bias=copy_bias, dtype=policy, **initial
+            )
 
         def dense(units: int = width) -> keras.Layer:
             return layers.Dense(
@@ -106,24 +114,29 @@ class ARAE(Network):
         last = ops.sum(ops.cast(is_read, "int32"), axis=1, keepdims=True) - 1
         if self.reverse_input:
             tokens = ops.take_along_axis(tokens, ops.maximum(last - places, 0), axis=1)
-        outputs = ops.cast(self.encoder[1](self.encoder[0](tokens)), "float32")
+        outputs = ops.cast(
+            self.encoder[1](self.encoder[0](tokens) * (self.code_gain if self.copy_bias else 1)), "float32"
+        )
         return unit_length(ops.sum(outputs * ops.cast(ops.equal(places, last), "float32")[..., None], axis=1))
 
     def logits(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """For each of `tokens`, the logits of the next one, already divided by the temperature."""
-        embedding, lstm, to_logits = self.decoder
-        return to_logits(lstm(self._with_code(embedding(tokens), codes[:, None]))) / self.temperature
+        embedding, lstm, _ = self.decoder
+        outputs = lstm(
+            self._with_code(embedding(tokens), codes[:, None]), initial_state=self._first_state(codes)
+        )
+        return self._to_logits(outputs) / self.temperature
 
     def generate(self, codes: Tensor) -> Tensor:
         """Greedy decoding of codes of any length: rows of ids like those that `encode` takes."""
-        embedding, lstm, to_logits = self.decoder
+        embedding, lstm, _ = self.decoder
         codes = unit_length(codes)
-        states = [ops.zeros_like(codes, self.compute_dtype)] * 2
+        states = self._first_state(codes)
         tokens = [ops.zeros_like(codes[:, 0], "int32") + START]
         has_ended = ops.equal(tokens[0], END)
         for _ in range(self.length - 1):
             output, states = lstm.cell(self._with_code(embedding(tokens[-1]), codes), states)
-            tokens.append(ops.where(has_ended, PADDING, ops.argmax(to_logits(output), axis=-1)))
+            tokens.append(ops.where(has_ended, PADDING, ops.argmax(self._to_logits(output), axis=-1)))
             has_ended = ops.logical_or(has_ended, ops.equal(tokens[-1], END))
         return ops.stack(tokens, axis=1)
 
@@ -134,6 +147,16 @@ class ARAE(Network):
     def criticise(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """The critic's value of each code, always with the batch's own statistics. It learns to rate real low."""
         return ops.cast(self.critic(self._with_ids(codes, tokens), training=True)[:, 0], "float32")
+
+    def _first_state(self, codes: Tensor) -> list[Tensor]:
+        return [ops.cast(codes * (self.code_gain if self.copy_bias else 0), self.compute_dtype)] * 2
+
+    def _to_logits(self, outputs: Tensor) -> Tensor:
+        dense = self.decoder[-1]
+        if not self.copy_bias:
+            return dense(outputs)
+        kernel = _OWN_OUTPUT_SHARE * dense.kernel + ops.transpose(self.encoder[0].embeddings) * _TIED_GAIN
+        return ops.matmul(ops.cast(outputs, "float32"), kernel) + dense.bias
 
     def _with_code(self, embedded: Tensor, codes: Tensor) -> Tensor:
         spread = ops.zeros_like(embedded) + ops.cast(codes * self.code_gain, embedded.dtype)

@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from skincaption.layers import Downsample, Upsample
-from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import GroupNorm
 from skincaption.models.network import Network
@@ -43,7 +43,8 @@ class FeatureAutoencoder(Network):
             raise ValueError(f"z_e is halved twice, so grid must be a multiple of 4, not {grid}.")
         policy, layers, bottom = self.dtype_policy, keras.layers, (grid // 4, grid // 4, filters)
         self.feature_shape = (None, grid, grid, code_width)
-        encoding, decoding = [], []
+        encoding: list[keras.Layer] = []
+        decoding: list[keras.Layer] = []
         for width in (filters // 2, filters):
             encoding += [
                 layers.Conv2D(width, 3, padding="same", dtype=policy),
@@ -52,7 +53,7 @@ class FeatureAutoencoder(Network):
             encoding += [layers.Activation("silu", dtype=policy), Downsample(dtype=policy)]
             decoding += [GroupNorm(groups, dtype=policy), Upsample(filters // 2, dtype=policy)]
         self.encoding = [*encoding, layers.Flatten(dtype=policy), layers.Dense(latent_width, dtype=policy)]
-        self.decoding = [
+        self.decoding: list[keras.Layer] = [
             layers.Dense(bottom[0] * bottom[1] * filters, activation="silu", dtype=policy),
             layers.Reshape(bottom, dtype=policy),
             *decoding,
@@ -72,11 +73,7 @@ class FeatureAutoencoder(Network):
                 f"This autoencoder takes features of shape {tuple(self.feature_shape)}, not "
                 f"{tuple(features.shape)}. Set grid and code_width to match."
             )
-        for layer in self.encoding:
-            features = layer(features)
-        return ops.cast(features, "float32")
+        return ops.cast(through(self.encoding, features), "float32")
 
     def decode(self, latents: Tensor) -> Tensor:
-        for layer in self.decoding:
-            latents = layer(latents)
-        return ops.cast(latents, "float32")
+        return ops.cast(through(self.decoding, latents), "float32")

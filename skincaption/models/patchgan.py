@@ -3,7 +3,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import GroupNorm
 from skincaption.models.network import Network
@@ -52,7 +52,5 @@ class PatchGAN(Network):
         build_chain(self.chain, (None, None, None, 3))
 
     def call(self, images: Tensor) -> Tensor:
-        for layer in self.chain:
-            images = layer(images)
-        logits = ops.cast(images, "float32")
+        logits = ops.cast(through(self.chain, images), "float32")
         return ops.mean(logits, axis=(1, 2)) if self.average_logits else logits

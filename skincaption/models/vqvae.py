@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsample, VectorQuantizer
-from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
 from skincaption.models.network import Network
@@ -63,9 +63,7 @@ class Encoder(Network):
                 f"The encoder takes (batch, height, width, 3) with sides that are multiples of {self.stride}, "
                 f"not {tuple(images.shape)}. Resize or crop the images."
             )
-        hidden = fold_blocks(images, self.pixel_block)
-        for layer in self.chain:
-            hidden = layer(hidden, training=training)
+        hidden = through(self.chain, fold_blocks(images, self.pixel_block), training=training)
         return ops.cast(hidden, "float32")
 
 
@@ -100,8 +98,7 @@ class Decoder(Network):
         build_chain(self.chain, (None, None, None, self.code_width))
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
-        for layer in self.chain:
-            features = layer(features, training=training)
+        features = through(self.chain, features, training=training)
         return ops.cast(unfold_blocks(features, self.pixel_block), "float32")
 
 

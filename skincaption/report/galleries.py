@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -134,7 +135,13 @@ def _write(axes: Axes, lines: Sequence[tuple[str, str, str]], size: float, width
     for text, weight, colour in lines:
         block = wrapped(text, width, 4)
         drop += 0.4 * size * (weight == "bold" and drop > 0)
-        options = {"fontsize": size, "weight": weight, "color": colour, "va": "top", "in_layout": False}
+        options: dict[str, Any] = {
+            "fontsize": size,
+            "weight": weight,
+            "color": colour,
+            "va": "top",
+            "in_layout": False,
+        }
         axes.annotate(
             block, (0, 1), (1, -drop), xycoords="axes fraction", textcoords="offset points", **options
         )

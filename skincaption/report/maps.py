@@ -78,7 +78,7 @@ def interpolations(points: np.ndarray, images: Sequence[np.ndarray], paths: Sequ
     for (*cells, chart), row, path in zip(grid, images, paths, strict=True):
         for axes, image in zip(cells, row, strict=True):
             show(axes, image)
-        chart.scatter(*points.T, s=0.3, color="0.72", linewidths=0)
+        chart.scatter(points[:, 0], points[:, 1], s=0.3, color="0.72", linewidths=0)
         chart.plot(*path.T, ".-", color=COLOURS[5], linewidth=0.7, markersize=2)
         for end, marker in ((path[0], "o"), (path[-1], "s")):
             chart.plot(*end, marker, color=COLOURS[0], markersize=3)
@@ -87,7 +87,7 @@ def interpolations(points: np.ndarray, images: Sequence[np.ndarray], paths: Sequ
 
 
 def _backdrop(axes: Axes, points: np.ndarray) -> None:
-    axes.scatter(*points.T, s=_dot_size(points), color="0.85", linewidths=0)
+    axes.scatter(points[:, 0], points[:, 1], s=_dot_size(points), color="0.85", linewidths=0)
     axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from skincaption.config import Section
+from skincaption.schema import Section
 
 
 class PatchSettings(Section):

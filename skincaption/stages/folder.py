@@ -45,7 +45,7 @@ class RunFolder:
 
     def refuse_changes(self, stage: str, inputs: Inputs) -> None:
         """A stage goes on only with the settings and data that it began with."""
-        if (before := self._read(stage, "inputs.json")) is None:
+        if (before := self._begun_with(stage)) is None:
             return
         differences = [
             f"{key} was {old}, and is now {new}"
@@ -68,9 +68,10 @@ class RunFolder:
 
     def begin(self, stage: str, inputs: Inputs, parent: str | None) -> None:
         """Record the stage's inputs. What it learnt from an earlier parent is discarded."""
-        before = self._read(stage, "inputs.json")
+        before = self._begun_with(stage)
         if before is not None and before["trained_on"] == parent:
             return
+        (self.path / stage / "inputs.json").unlink(missing_ok=True)  # first, in case the removal is cut off
         if (self.path / stage).exists():
             shutil.rmtree(self.path / stage)
         self._write(stage, "inputs.json", {**inputs, "trained_on": parent})
@@ -88,6 +89,11 @@ class RunFolder:
         if record is None or record["trained_on"] != parent:
             return None
         return Stage.from_record(record, self.path / stage / "result.npz")
+
+    def _begun_with(self, stage: str) -> dict[str, Any] | None:
+        """None until there is something to lose, so that a stage that failed to start can be set up anew."""
+        saved = self.path / stage / "result.json", self.path / stage / "checkpoints" / "checkpoint"
+        return self._read(stage, "inputs.json") if any(path.exists() for path in saved) else None
 
     def _read(self, stage: str, name: str) -> dict[str, Any] | None:
         path = self.path / stage / name

@@ -9,7 +9,8 @@ from skincaption.bundle import Stage
 from skincaption.datasets import Examples
 from skincaption.errors import InputError
 from skincaption.stages.job import SPLITS, Job, steps_per_epoch
-from skincaption.tokenizer import END, WordTokenizer
+from skincaption.tokenizer import WordTokenizer
+from skincaption.tokens import END
 from skincaption.training import AlignmentTrainer, ARAETrainer
 from skincaption.training.loop import learning_rate, new_optimizer
 

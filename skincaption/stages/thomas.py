@@ -13,7 +13,8 @@ from skincaption.images import from_network, tile, to_network
 from skincaption.layers._backend import in_graph
 from skincaption.losses import PerceptualLoss
 from skincaption.stages.job import SPLITS, Job, steps_per_epoch
-from skincaption.tokenizer import UNKNOWN, Tokenizer
+from skincaption.tokenizer import Tokenizer
+from skincaption.tokens import UNKNOWN
 from skincaption.training import CaptionTrainer, FeatureTrainer, VQGANTrainer
 from skincaption.training.loop import new_optimizer
 

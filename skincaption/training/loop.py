@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -112,10 +112,10 @@ class Loop:
         seed = self.trainer.seed, epoch
         batches = self.training.shuffled(schedule.batch_size, schedule.max_steps_per_epoch, seed)
         remaining, label = batches[position.step :], f"{self.folder.name} {epoch}/{schedule.epochs}"
-        dataset, logs = self.training.distribute(remaining, self.workers.strategy), {}
+        dataset, logs = self.training.distribute(remaining, self.workers.strategy), Logs()
         for batch in progress.track(dataset, label, len(remaining)):
             for step in self.trainer._steps(epoch):
-                logs |= self._compiled(step)(batch)
+                logs |= self._compiled(step, self.training)(batch)
             position.step += 1
             if position.step == len(batches):
                 return logs
@@ -132,7 +132,7 @@ class Loop:
         batches = self.validation.shuffled(self.schedule.batch_size, self.schedule.max_validation_steps, (0,))
         dataset = self.validation.distribute(batches, self.workers.strategy)
         for batch in progress.track(dataset, "validating", len(batches)):
-            logs = self._compiled(self.trainer.test_step)(batch)
+            logs = self._compiled(self.trainer.test_step, self.validation)(batch)
         self.trainer.reset_metrics()
         return {f"val_{name}": value for name, value in logs.items()}
 
@@ -170,11 +170,11 @@ class Loop:
     def _best_file(self, row: Logs) -> Path:
         return self.folder / f"best-{row['epoch']:04d}.npz"
 
-    def _on_replicas(self, step: Callable[[Any], Any]) -> Callable[[Any], Logs]:
+    def _on_replicas(self, step: Callable[[Any], Any], examples: Examples) -> Callable[[Any], Logs]:
         strategy = self.workers.strategy
         graph = tf.function(
-            lambda batch: strategy.experimental_local_results(strategy.run(step, (batch,)))[0],
-            [self.training.batch_spec(strategy)],
+            partial(lambda batch: strategy.experimental_local_results(strategy.run(step, (batch,)))[0]),
+            [examples.batch_spec(strategy)],
             autograph=False,
         )
 

@@ -1,5 +1,6 @@
 """Several machines on one run folder: the chief alone writes, and the others wait for it."""
 
+import functools
 import json
 import os
 from collections.abc import Callable
@@ -13,6 +14,12 @@ def default_strategy() -> tf.distribute.Strategy:
     """Every worker of TF_CONFIG, else every visible GPU."""
     if tf.distribute.has_strategy():
         raise InputError("Pass the strategy as `strategy=`, and call `train` outside its scope.")
+    return _shared_strategy()
+
+
+@functools.cache
+def _shared_strategy() -> tf.distribute.Strategy:
+    """One for the whole process: the collective operations of two strategies get the same keys, and clash."""
     try:
         has_cluster = bool(json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster"))
         if has_cluster:

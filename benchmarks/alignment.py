@@ -1,0 +1,74 @@
+"""Align MedPix images to one ARAE in each way, and score each beside the baselines.
+
+The validation lead chooses among them. The other columns are of the test split.
+
+python benchmarks/alignment.py ../shared/data/medpix/manifest.csv OUT
+"""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+import skincaption as sc
+from skincaption.evaluation.captions import evaluate_captions
+from skincaption.evaluation.selection import select
+
+SETTINGS = {
+    "data": {"flips": False},
+    "vqgan": {"epochs": 2},
+    "arae": {
+        "length": 15,
+        "min_count": 2,
+        "width": 128,
+        "learning_rate": 5e-3,
+        "noise": 0.05,
+        "copy_bias": True,
+        "epochs": 14,
+    },
+    "alignment": {"epochs": 10, "filters": 8},
+}
+VARIANTS = {
+    "method 1 (code)": {"method": "code"},
+    "method 2 (decoded)": {"method": "decoded"},
+    "contrastive": {"method": "contrastive"},
+    "contrastive, VQ-GAN features": {"method": "contrastive", "source": "vqgan"},
+}
+
+
+def cell(score: dict[str, float]) -> str:
+    return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * score[key] for key in ("value", "low", "high")))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments = parser.parse_args()
+    base, selections, table = arguments.out / "base", {}, {}
+    sc.train(arguments.manifest, base, "tiny", SETTINGS, "vqgan,arae")
+    for number, (name, changes) in enumerate(VARIANTS.items()):
+        run, config = arguments.out / str(number), SETTINGS | {"alignment": SETTINGS["alignment"] | changes}
+        if not run.exists():
+            shutil.copytree(base, run)
+        model = sc.train(arguments.manifest, run, "tiny", config, "alignment")
+        for split in ("validation", "test"):
+            selections[split] = selections.get(split) or select(arguments.manifest, model, split)
+        validation, methods = (evaluate_captions(model, part)[0]["methods"] for part in selections.values())
+        scores = methods.pop("arae")
+        table[name] = {
+            "validation lead": cell(validation["arae"]["lead_over_shuffled"]["imageclef_bleu"]),
+            "ImageCLEF": cell(scores["imageclef_bleu"]),
+            "shuffled": cell(methods.pop("arae, shuffled images")["imageclef_bleu"]),
+            "lead": cell(scores["lead_over_shuffled"]["imageclef_bleu"]),
+            "distinct": f"{scores['distinct']:.1%}",
+        }
+        print(name, table[name], flush=True)
+    for name, scores in methods.items():
+        table[name] = {"ImageCLEF": cell(scores["imageclef_bleu"]), "distinct": f"{scores['distinct']:.1%}"}
+    print(pd.DataFrame(table).T.to_string(na_rep=""))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from skincaption import InputError, losses
+
+REAL, FAKE = np.array([[2.0, 0.0], [-1.0, -1.0]], "float32"), np.array([[-2.0, 0.5], [1.0, 1.0]], "float32")
+
+
+def test_adversarial_losses_by_hand():
+    np.testing.assert_allclose(losses.discriminator_loss(REAL, FAKE, "hinge"), [0.5 + 0.75, 4])
+    np.testing.assert_allclose(losses.generator_loss(FAKE, "hinge"), [0.75, -1])
+    np.testing.assert_allclose(losses.generator_loss(FAKE), np.log1p(np.exp(-FAKE)).mean(1), rtol=1e-6)
+    with pytest.raises(ValueError, match="'non_saturating' or 'hinge'"):
+        losses.generator_loss(FAKE, "wasserstein")
+
+
+def test_caption_loss_skips_padding():
+    loss = losses.caption_loss(np.array([[4, 3, 0], [4, 4, 3]]), np.zeros((2, 3, 5), "float32"))
+    np.testing.assert_allclose(loss, np.log(5) * np.array([2, 3]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("backbone", ["vgg16", "hf://timm/resnet18.a1_in1k"])
+def test_perceptual_loss_is_zero_only_for_the_same_image(backbone, seeded_vgg):
+    loss = losses.PerceptualLoss(backbone, seeded_vgg(backbone) if backbone == "vgg16" else None)
+    image, noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 1, 32, 32, 3)).astype("float32")
+    same, near, far = loss(image.repeat(3, 0), np.concatenate([image, image + noise / 10, image + noise]))
+    assert same < 1e-6 < near < far
+
+
+def test_missing_weights_are_never_replaced_by_random_ones(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise Exception("URL fetch failure")
+
+    monkeypatch.setattr("keras.src.utils.file_utils.get_file", offline)
+    with pytest.raises(InputError, match="Cannot download the ImageNet weights of vgg16"):
+        losses.PerceptualLoss("vgg16")
+    with pytest.raises(InputError, match="Cannot load vgg19 weights"):
+        losses.PerceptualLoss("vgg19", tmp_path / "absent.h5")
+    with pytest.raises(InputError, match="is not vgg16, vgg19"):
+        losses.PerceptualLoss("vgg17")
