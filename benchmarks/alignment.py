@@ -24,7 +24,7 @@ SETTINGS = {
         "width": 128,
         "learning_rate": 5e-3,
         "noise": 0.05,
-        "copy_bias": True,
+        "batch_size": 32,
         "epochs": 14,
     },
     "alignment": {"epochs": 10, "filters": 8},

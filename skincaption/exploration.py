@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from skincaption import progress, report
 from skincaption.checking import check_with
+from skincaption.concepts import NEITHER, concept_classes
 from skincaption.files import PathLike
 from skincaption.grammar import TissueLayer
 from skincaption.images import read_image
@@ -62,7 +63,7 @@ class _Explorer:
     def figures(self) -> Figures:
         model = self.model
         routes = model._codes_by_route(self.examples)
-        labels = {"vqgan": "VQ-GAN", "features": "Through the feature autoencoder"}
+        labels = {"vqgan": "VQ-GAN", "features": "Feature autoencoder"}
         rows = {"Original": self.examples} | {
             labels[route]: model.decode(codes) for route, codes in routes.items()
         }
@@ -132,9 +133,14 @@ class _Explorer:
     def _sweeps(self) -> Figure:
         """Each concept moves the test image nearest its boundary, which leaves room in both directions."""
         model, images, findings = self.model, {}, {}
-        latents = model.embed(list(self.tested["path"][:200]))
+        rows = self.tested[:200]
+        latents, definitions = model.embed(list(rows["path"])), model._concept_definitions
         for name, concept in model._concepts.items():
-            start = latents[np.argmin(np.abs(concept.scores(latents)))]
+            distances = np.abs(concept.scores(latents))
+            if name in definitions:  # of an image in neither class, the score says little
+                classes = concept_classes(definitions[name], self.manifest.findings.loc[rows.index], self.manifest.vocabulary)
+                distances += np.where(classes == NEITHER, distances.max() + 1, 0)
+            start = latents[np.argmin(distances)]
             codes = model._latent_codes(start + np.outer(_AMOUNTS, concept.step))
             captions = model._captioner.caption(codes) if "captioner" in model.stages else []
             images[name] = model.decode(codes)

@@ -12,7 +12,7 @@ from keras import ops
 from skincaption import concepts, networks
 from skincaption.bundle import Bundle, Stage, read_bundle, write_bundle
 from skincaption.captioning import Caption, Captioner
-from skincaption.config import Settings
+from skincaption.config import ConceptDefinition, Settings
 from skincaption.errors import InputError, ModelError
 from skincaption.files import PathLike
 from skincaption.grammar import Vocabulary
@@ -229,6 +229,12 @@ class Model:
     def _concepts(self) -> dict[str, concepts.Concept]:
         stage = self._bundle.stage("concepts")
         return dict(zip(stage.details["names"], concepts.unpack(stage.weights), strict=True))
+
+    @property
+    def _concept_definitions(self) -> dict[str, ConceptDefinition]:
+        """Of the concepts that came from findings, not from lists of images."""
+        names = self._bundle.stage("concepts").details.get("from_findings", [])
+        return {name: self.settings.concepts.define[name] for name in names}
 
     @cached_property
     def _captioner(self) -> Captioner:

@@ -81,7 +81,7 @@ CASES = [
     ),
     Case(
         models.ARAE,
-        {"vocabulary_size": 9, "length": 5, "width": 6, "noise_width": 3, "reverse_input": True},
+        {"vocabulary_size": 9, "length": 5, "width": 6, "noise_width": 3, "copy_bias": True, "reverse_input": True},
         (TOKENS,),
     ),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),

@@ -13,7 +13,7 @@ def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
     """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
     manifest, definitions = (
         selection.manifest,
-        model._bundle.stage("concepts").details.get("from_findings", []),
+        model._concept_definitions,
     )
     results: dict[str, Any] = {name: {} for name in definitions}
     # Someone who tunes on the validation split must not be shown the test split.
@@ -23,8 +23,7 @@ def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
     ):
         rows = selection.splits[split]
         scores = model.concept_scores(list(rows["path"]))
-        for name in results:
-            definition = model.settings.concepts.define[name]
+        for name, definition in definitions.items():
             classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
             known = classes != NEITHER
             results[name][split] = binary_scores(classes[known] == 1, scores[name].to_numpy()[known] > 0)

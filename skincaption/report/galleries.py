@@ -57,9 +57,9 @@ def concept_sweeps(
     Findings that differ from those at the amount nearest 0 are red.
     """
     side, start = (WIDTH - 0.3) / len(amounts), int(np.argmin(np.abs(amounts)))
-    figure = new_figure(len(images) * (side + 0.48) + 0.2)
+    figure = new_figure(len(images) * (side + 0.54) + 0.2)
     grid = figure.subplots(
-        2 * len(images), len(amounts), squeeze=False, height_ratios=[side, 0.46] * len(images)
+        2 * len(images), len(amounts), squeeze=False, height_ratios=[side, 0.52] * len(images)
     )
     for axes, amount in zip(grid[0], amounts, strict=True):
         axes.set_title(f"{amount:+g} SD".replace("-", "\N{MINUS SIGN}") if amount else "Unedited")
@@ -82,7 +82,8 @@ def concept_sweeps(
 def textures(panels: Mapping[str, np.ndarray]) -> Figure:
     """A titled square mosaic for each batch of small images, filled row by row."""
     side = min(3.0, WIDTH / len(panels))
-    figure = new_figure(side + 0.2, side * len(panels))
+    figure = new_figure(side + 0.3, side * len(panels))
+    figure.set_layout_engine("constrained", w_pad=0.06)
     for axes, (label, images) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
     ):

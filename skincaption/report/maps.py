@@ -58,7 +58,7 @@ def map_with_images(points: np.ndarray, images: Mapping[int, np.ndarray] | np.nd
     """The map as a mosaic: each occupied cell shows one image. `images[i]` belongs to `points[i]`."""
     figure = new_figure(WIDTH)
     axes, cells = figure.subplots(), _in_cells(points)
-    _backdrop(axes, cells)
+    axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     for index in spread_out(points):
         x, y = np.floor(cells[index])
         axes.imshow(images[index], extent=(x + 0.03, x + 0.97, y + 0.03, y + 0.97), zorder=2)

@@ -68,9 +68,10 @@ def test_the_arae_code_is_the_output_after_the_last_word(reverse):
     )
 
 
-def test_arae_generation_follows_its_teacher_forced_logits():
+@pytest.mark.parametrize("copy_bias", [False, True])
+def test_arae_generation_follows_its_teacher_forced_logits(copy_bias):
     keras.utils.set_random_seed(0)
-    arae = ARAE(9, length=6, width=8, code_gain=8)
+    arae = ARAE(9, length=6, width=8, code_gain=8, copy_bias=copy_bias)
     codes = np.asarray(arae.encode(np.array([[2, 5, 7, 3, 0, 0], [2, 8, 8, 4, 6, 3]])))
     tokens = np.asarray(arae.generate(7 * codes))
     best, is_written = np.argmax(arae.logits(codes, tokens[:, :-1]), axis=-1), tokens[:, 1:] != PADDING

@@ -24,7 +24,7 @@ def arm(stage, moment, name):
     is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, thomas.concepts.fit_concept
 
     def after_a_step(self):
-        if self.folder.name == stage and int(self.trainer.optimizer.iterations) == STEP:
+        if self.folder.name == stage and self.trainer.optimizer.iterations.numpy() == STEP:
             die()
         return is_stopping(self)
 
