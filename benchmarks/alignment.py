@@ -24,6 +24,7 @@ SETTINGS = {
         "width": 128,
         "learning_rate": 5e-3,
         "noise": 0.05,
+        "word_swap": 0.3,
         "batch_size": 32,
         "epochs": 14,
     },

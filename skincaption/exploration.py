@@ -138,7 +138,9 @@ class _Explorer:
         for name, concept in model._concepts.items():
             distances = np.abs(concept.scores(latents))
             if name in definitions:  # of an image in neither class, the score says little
-                classes = concept_classes(definitions[name], self.manifest.findings.loc[rows.index], self.manifest.vocabulary)
+                classes = concept_classes(
+                    definitions[name], self.manifest.findings.loc[rows.index], self.manifest.vocabulary
+                )
                 distances += np.where(classes == NEITHER, distances.max() + 1, 0)
             start = latents[np.argmin(distances)]
             codes = model._latent_codes(start + np.outer(_AMOUNTS, concept.step))

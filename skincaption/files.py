@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from skincaption.errors import InputError
+
 PathLike = str | os.PathLike[str]
 
 
@@ -21,6 +23,19 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def reading(path: Path, max_bytes: int) -> Iterator[None]:
+    """Refuse a user's file that is too large, and explain a failure to read it within the block."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is over {max_bytes // 2**20} MB, the limit for such a file.")
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
 
 
 def write_text(path: Path, text: str) -> None:

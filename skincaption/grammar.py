@@ -10,16 +10,28 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from skincaption.errors import InputError
 from skincaption.files import PathLike
 from skincaption.schema import Section, read_toml, validated
 
 MAX_FINDINGS = 500
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text.strip()):
+            raise ValueError(f"'{text[:40]}' must be {rule}")
+        return text.strip()
+
+    return AfterValidator(check)
+
+
 _Phrase = Annotated[
-    str, StringConstraints(strip_whitespace=True, pattern=r"^[^.;\n]*\w[^.;\n]*$", max_length=200)
+    str, _matching(r"(?=\W*\w)[^.;\n]{1,200}", "up to 200 characters of words, with no '.' or ';'")
 ]
+_Name = Annotated[str, _matching(r"[a-z][a-z0-9_]*", "lower-case letters a to z, digits and '_'")]
 _Words = tuple[str, ...]
 
 
@@ -35,7 +47,7 @@ def _after(prefix: _Words, words: _Words) -> _Words | None:
 class TissueLayer(Section):
     """One sentence of a caption: a subject, a verb, at most one modifier of each group, and a term."""
 
-    name: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+    name: _Name
     subject: _Phrase
     terms: Annotated[dict[_Phrase, _Phrase], Field(min_length=1)]
     modifiers: tuple[tuple[_Phrase, ...], ...] = ()

@@ -12,7 +12,7 @@ import pandas as pd
 
 from skincaption import progress
 from skincaption.errors import InputError
-from skincaption.files import PathLike
+from skincaption.files import PathLike, reading
 from skincaption.manifest import listed
 from skincaption.splits import SPLITS, split_name
 from skincaption.tables import MAX_BYTES, read_table, write_table
@@ -132,14 +132,8 @@ def _caption_files(source: Path) -> list[Path]:
 
 
 def _entries(path: Path, layout: Layout, faults: list[str]) -> Iterator[_Entry]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a caption file.")
+    with reading(path, MAX_BYTES):
         text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     pattern, expected = _LINES[layout]
     # Not splitlines(): real captions hold other characters that it takes for line ends.
     for number, line in enumerate(io.StringIO(text), start=1):

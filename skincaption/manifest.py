@@ -77,6 +77,8 @@ def read_manifest(
     rows["image"] = rows["image"].str.replace("\\", "/", regex=False)
     rows["path"] = [str((path.parent / image.replace("\0", "")).resolve()) for image in rows["image"]]
     rows["split"] = rows["split"].map(split_name)
+    for column in ("slide", "patient"):  # ids that look alike must not become two groups
+        rows[column] = rows[column].str.normalize("NFKC").map(lambda text: " ".join(text.split()))
 
     rows["digest"], unreadable = _digests(rows, decode_images)
     if faults := [*unreadable, *_row_faults(rows), *_split_faults(rows)]:

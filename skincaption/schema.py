@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from skincaption.errors import InputError
+from skincaption.files import reading
 
 MAX_TOML_BYTES = 2**20
 
@@ -26,13 +27,8 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_TOML_BYTES:
-            raise InputError(f"{path} is over 1 MB, the limit for a TOML file. Is it the right file?")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        with reading(path, MAX_TOML_BYTES):
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 

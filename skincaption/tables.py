@@ -5,7 +5,6 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from skincaption.errors import InputError
-from skincaption.files import replacing
+from skincaption.files import reading, replacing
 
 MAX_BYTES = 256 * 2**20
 _HEADER_SEARCH_ROWS = 50
@@ -27,7 +26,7 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
 
     Cells are stripped strings, headings are lower case, and the index is the spreadsheet's row number.
     """
-    with _reading(path):
+    with reading(path, MAX_BYTES):
         readings = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _delimited(path, key)
         tables = [table for rows in readings if (table := _under_header(path, rows, key)) is not None]
     if not tables:
@@ -42,7 +41,7 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
 
 def read_caption_lines(path: Path) -> pd.DataFrame:
     """ImageCLEF's format, `image`, a tab and `caption` on each line, indexed by line number."""
-    with _reading(path):
+    with reading(path, MAX_BYTES):
         lines = enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1)
     records = {
         number: [cell.strip() for cell in line.split("\t")[:2]] for number, line in lines if line.strip()
@@ -58,18 +57,6 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     is_ascii = (text := guarded.to_csv(index=False, lineterminator="\n")).isascii()
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8" if is_ascii else "utf-8-sig", newline="")
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES // 2**20} MB, the limit for a table.")
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8; in Excel, as 'CSV UTF-8'.") from None
 
 
 def _sheets(path: Path) -> list[list[list[str]]]:

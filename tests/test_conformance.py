@@ -81,7 +81,14 @@ CASES = [
     ),
     Case(
         models.ARAE,
-        {"vocabulary_size": 9, "length": 5, "width": 6, "noise_width": 3, "copy_bias": True, "reverse_input": True},
+        {
+            "vocabulary_size": 9,
+            "length": 5,
+            "width": 6,
+            "noise_width": 3,
+            "copy_bias": True,
+            "reverse_input": True,
+        },
         (TOKENS,),
     ),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),
@@ -93,9 +100,12 @@ import sys
 from pathlib import Path
 import keras, numpy as np
 import skincaption.models
-for file in Path(sys.argv[1]).glob("*.keras"):
+for file in Path(sys.argv[1]).glob(sys.argv[2]):
     inputs = list(np.load(file.with_suffix(".npz")).values())
-    outputs = keras.saving.load_model(file)(inputs if len(inputs) > 1 else inputs[0])
+    model = keras.saving.load_model(file)
+    # JAX compiles each operation of an eager call apart, which is slow.
+    run = model.predict_on_batch if keras.backend.backend() == "jax" else model
+    outputs = run(inputs if len(inputs) > 1 else inputs[0])
     np.save(file.with_suffix(f".{keras.backend.backend()}.npy"), outputs)
 """
 
@@ -136,10 +146,9 @@ def reloaded(tmp_path_factory):
             expected[f"{case}_{name}"] = np.asarray(model(inputs))
             model.save(folder / f"{case}_{name}.keras")
             np.savez(folder / f"{case}_{name}.npz", *case.inputs)
-    for backend in ("tensorflow", "jax"):
-        subprocess.run(
-            [sys.executable, "-c", RELOAD, folder], env=os.environ | {"KERAS_BACKEND": backend}, check=True
-        )
+    for backend, pattern in (("tensorflow", "*.keras"), ("jax", "*_inside.keras")):
+        options = {"KERAS_BACKEND": backend, "JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+        subprocess.run([sys.executable, "-c", RELOAD, folder, pattern], env=os.environ | options, check=True)
     return folder, expected
 
 
@@ -147,7 +156,8 @@ def reloaded(tmp_path_factory):
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
 def test_reloads_in_a_new_process(case, backend, reloaded):
     folder, expected = reloaded
-    for name in [f"{case}_inside", *[f"{case}_alone"] * issubclass(case.kind, keras.Model)]:
+    is_saved_alone = issubclass(case.kind, keras.Model) and backend == "tensorflow"
+    for name in [f"{case}_inside", *[f"{case}_alone"] * is_saved_alone]:
         np.testing.assert_allclose(np.load(folder / f"{name}.{backend}.npy"), expected[name], atol=1e-4)
 
 

@@ -33,6 +33,12 @@ def test_windows_paths_and_other_names_for_splits(manifest):
     assert rows["image"].iloc[0] == "in/0.png"
 
 
+def test_ids_that_look_alike_are_one_slide(manifest):
+    path = manifest("image,slide,split", "in/0.png,Zoë 2,train", "in/1.png,zoe\u0308\u00a0 2,test")
+    with pytest.raises(sc.InputError, match="give it one split"):
+        read_manifest(path)
+
+
 def test_every_fault_is_listed_at_once_with_its_row(manifest):
     lines = [
         "in/0.png,A,train,",

@@ -155,8 +155,9 @@ class ARAE(Network):
         dense = self.decoder[-1]
         if not self.copy_bias:
             return dense(outputs)
-        kernel = _OWN_OUTPUT_SHARE * dense.kernel + ops.transpose(self.encoder[0].embeddings) * _TIED_GAIN
-        return ops.matmul(ops.cast(outputs, "float32"), kernel) + dense.bias
+        parts = outputs, dense.kernel, self.encoder[0].embeddings, dense.bias
+        outputs, own, tied, bias = (ops.cast(part, "float32") for part in parts)
+        return ops.matmul(outputs, _OWN_OUTPUT_SHARE * own + ops.transpose(tied) * _TIED_GAIN) + bias
 
     def _with_code(self, embedded: Tensor, codes: Tensor) -> Tensor:
         spread = ops.zeros_like(embedded) + ops.cast(codes * self.code_gain, embedded.dtype)
