@@ -71,7 +71,6 @@ def confusion_matrices(confusion: Mapping[str, Any]) -> Figure:
         axes.set(title=title_of(layer), xlabel="Predicted", ylabel="True")
         axes.tick_params(length=0)
         axes.spines[:].set(visible=True, color="0.6")
-    figure.align_ylabels(grid)
     bar = placed(width - 0.7, tops[0], 0.1, min(1.5, _CELL * sizes[0]))
     figure.colorbar(shading, bar, label="Share of the row (%)")
     return figure
