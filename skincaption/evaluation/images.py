@@ -13,12 +13,13 @@ from skincaption import progress
 from skincaption.errors import InputError
 from skincaption.evaluation.selection import Selection
 from skincaption.files import PathLike
-from skincaption.images import read_batches, to_network
+from skincaption.images import read_batches
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.losses.backbones import feature_pyramid, keras_application
 from skincaption.metrics import frechet_distance, kernel_distance
 from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
 from skincaption.pipeline import Model
+from skincaption.training.trainer import network_pixels
 
 _BATCH = 16
 _INCEPTION_SIZE = (299, 299)
@@ -37,12 +38,14 @@ class FeatureNetwork:
         elif self.is_inception:
             network = keras_application(keras.applications.InceptionV3, name, weights_file, pooling="avg")
             self.description = f"Keras InceptionV3, weights: {weights_file or 'ImageNet'}"
-            self.extract = in_graph(lambda batch: network(ops.image.resize(_floats(batch), _INCEPTION_SIZE)))
+            self.extract = in_graph(
+                lambda batch: network(ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
+            )
         elif name.startswith("hf://") or "/" in name:
             pyramid, normalise = feature_pyramid(name, None, None)
             self.description = f"{name}, last block"
             self.extract = in_graph(
-                lambda batch: ops.mean(pyramid(normalise(_floats(batch)))[-1], axis=(1, 2))
+                lambda batch: ops.mean(pyramid(normalise(network_pixels(batch)))[-1], axis=(1, 2))
             )
         else:
             raise InputError(
@@ -90,7 +93,3 @@ def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_sc
             **code_usage(counts[route]),
         }
     return results
-
-
-def _floats(pixels: Tensor) -> Tensor:
-    return to_network(ops.cast(pixels, "float32"))

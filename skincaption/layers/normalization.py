@@ -24,3 +24,8 @@ class GroupNorm(keras.layers.GroupNormalization):
         grouped = ops.reshape(ops.mean(values, axis=(1, 2)), (-1, self.groups, channels // self.groups))
         means = ops.mean(grouped, axis=-1, keepdims=True) + ops.zeros_like(grouped)
         return ops.reshape(means, (-1, 1, 1, channels))
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    vectors = ops.cast(vectors, "float32")
+    return vectors * ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)

@@ -6,6 +6,7 @@ from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor, gather_over_replicas
 from skincaption.layers._building import register
+from skincaption.layers.normalization import unit_length
 
 # A code is dead when it is chosen less than this share as often as the average code.
 _DEAD_SHARE = 0.03
@@ -117,10 +118,7 @@ class VectorQuantizer(keras.Layer):
                 f"The quantizer's code_width is {self.code_width}, but its input has {inputs.shape[-1]} "
                 "channels. Set code_width to match, or project the input first."
             )
-        vectors = ops.cast(inputs, "float32")
-        if self.unit_length:
-            vectors *= ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)
-        return vectors
+        return unit_length(inputs) if self.unit_length else ops.cast(inputs, "float32")
 
 
 def _spread_by_error(errors: Tensor, dead: Tensor) -> Tensor:

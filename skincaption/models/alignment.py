@@ -4,7 +4,7 @@ import keras
 
 from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
-from skincaption.models.arae import unit_length
+from skincaption.layers.normalization import unit_length
 from skincaption.models.network import Network
 
 _BLOCKS = 8

@@ -7,6 +7,7 @@ from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
+from skincaption.layers.normalization import unit_length
 from skincaption.models.network import Network
 from skincaption.tokens import END, PADDING, START
 
@@ -167,8 +168,3 @@ class ARAE(Network):
         return ops.concatenate(
             [vectors, ops.cast(tokens, "float32") / (self.vocabulary_size - 1) - 0.5], axis=1
         )
-
-
-def unit_length(vectors: Tensor) -> Tensor:
-    vectors = ops.cast(vectors, "float32")
-    return vectors * ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)
