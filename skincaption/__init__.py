@@ -22,8 +22,10 @@ _HOMES = {
     "Vocabulary": "grammar",
     "check": "checking",
     "demo": "demonstration",
+    "describe": "description",
     "evaluate": "evaluation",
     "explore": "exploration",
+    "export": "exporting",
     "extract_patches": "slides",
     "load": "pipeline",
     "train": "stages.run",
@@ -34,12 +36,14 @@ if TYPE_CHECKING:
     from skincaption.captioning import Caption as Caption
     from skincaption.checking import check as check
     from skincaption.demonstration import demo as demo
+    from skincaption.description import describe as describe
     from skincaption.errors import InputError as InputError
     from skincaption.errors import ModelError as ModelError
     from skincaption.errors import SkinCaptionError as SkinCaptionError
     from skincaption.errors import TrainingError as TrainingError
     from skincaption.evaluation import evaluate as evaluate
     from skincaption.exploration import explore as explore
+    from skincaption.exporting import export as export
     from skincaption.grammar import Vocabulary as Vocabulary
     from skincaption.pipeline import Edit as Edit
     from skincaption.pipeline import Model as Model

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 SEEN_DIGITS = 16
 # Each stage, in training order, with the stage whose output it learns from.
 _PARENTS = {"vqgan": None, "captioner": "vqgan", "features": "vqgan", "concepts": "features"}
-_PARENTS |= {"arae": None, "alignment": "arae"}
+_PARENTS |= {"familiarity": None, "arae": None, "alignment": "arae"}
 STAGES = tuple(_PARENTS)
 
 
@@ -64,11 +64,16 @@ class Stage:
 
 @dataclass(frozen=True)
 class Bundle:
-    """`seen` has, for "train" and "validation", the start of each image file's SHA-256."""
+    """`seen` has, for "train" and "validation", the start of each image file's SHA-256.
+
+    `notice` is the model's limits in one line. Without a `card`, one is made from the rest.
+    """
 
     settings: Settings
     stages: Mapping[str, Stage]
     seen: Mapping[str, Sequence[str]]
+    notice: str = "For research, not diagnosis."
+    card: str | None = None
 
     def stage(self, name: str) -> Stage:
         if name not in self.stages:
@@ -87,12 +92,13 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     index = {
         "format_version": FORMAT_VERSION,
         "written_by": f"skincaption {__version__}",
+        "notice": bundle.notice,
         "settings": bundle.settings.model_dump(mode="json"),
         "stages": {name: stage.record() for name, stage in bundle.stages.items()},
         "seen": bundle.seen,
     }
     files.write_text(folder / "model.json", json.dumps(index, indent=1))
-    files.write_text(folder / "README.md", model_card(index))
+    files.write_text(folder / "README.md", bundle.card or model_card(index))
     for name in STAGES:
         for outdated in folder.glob(_file_name(name, "?" * 12)):
             if outdated.name not in names:
@@ -117,7 +123,8 @@ def read_bundle(folder: Path) -> Bundle:
                     f"In {folder}, '{name}' was trained on another {sources}. Train '{name}' again."
                 )
             stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
-        return Bundle(settings, stages, index["seen"])
+        card = (folder / "README.md").read_text("utf-8") if (folder / "README.md").is_file() else None
+        return Bundle(settings, stages, index["seen"], str(index.get("notice", Bundle.notice)), card)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise ModelError(
             f"{folder / 'model.json'} is damaged or from a newer skincaption ({error}). Copy it again, or upgrade."

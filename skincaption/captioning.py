@@ -11,7 +11,7 @@ from skincaption.grammar import Vocabulary
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
-from skincaption.tokenizer import Tokenizer
+from skincaption.tokenizer import Tokenizer, whole_tokens
 from skincaption.tokens import END, PADDING, START, UNKNOWN
 
 DECODINGS = ("greedy", "beam", "vocabulary")
@@ -26,12 +26,15 @@ class Caption:
         findings: Layer to finding. A layer whose sentence is ungrammatical is absent.
         confidence: Layer to the model's probability of that finding. It is not calibrated.
         probabilities: Layer to the probability of each of its findings, given the earlier sentences.
+        flag: Why the caption should not be trusted, "unlike the training images" or "not upright"; else None.
+            Only a model with the stage "familiarity" sets it.
     """
 
     text: str
     findings: dict[str, str] = field(default_factory=dict)
     confidence: dict[str, float] = field(default_factory=dict)
     probabilities: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
+    flag: str | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -52,8 +55,14 @@ class Captioner:
         self.is_controlled = bool(sentences)
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
         trees = sentence_trees(sentences) if sentences else []
-        self._choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
+        self.choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
         self._logits = in_graph(lambda codes, tokens: network((codes, tokens)))
+        self._attention = in_graph(network.attention)
+        self._known_pieces = {
+            layer.sentence(finding): piece
+            for layer, pieces in zip(vocabulary.layers, sentences, strict=False)
+            for finding, piece in zip(layer.findings, pieces, strict=True)
+        }
 
     def caption(self, codes: np.ndarray, decoding: str | None = None, beams: int = 4) -> list[Caption]:
         decoding = decoding or self.decoding
@@ -70,32 +79,42 @@ class Captioner:
     def token_accuracy(self, codes: np.ndarray, tokens: np.ndarray) -> float:
         return teacher_forced_accuracy(self._logits, codes, tokens)
 
-    def attention(self, codes: np.ndarray) -> list[list[tuple[str, np.ndarray]]]:
+    def search(self, codes: Tensor, decoding: str, beams: int = 4) -> Tensor:
+        return self.network.generate(codes, beams if decoding == "beam" else 1)
+
+    def attention(self, codes: np.ndarray, captions: Sequence[Caption]) -> list[list[tuple[str, np.ndarray]]]:
         """For each image, its first three sentences, each with the last block's attention while writing it.
 
         In a controlled vocabulary only the finding's own words count, not the template's.
         """
+        sentences = [re.split(r"(?<=\.) ", caption.text)[:3] for caption in captions]
+        pieces = [[self._pieces(sentence) for sentence in caption] for caption in sentences]
+        rows = [[START, *(token for piece in caption for token in piece), END] for caption in pieces]
+        length = max(self.network.max_tokens, *map(len, rows))
+        tokens = np.array([row + [PADDING] * (length - len(row)) for row in rows], np.int32)
         side, results = codes.shape[1] // self.network.merge_codes, []
-        for grid, caption in zip(codes, self.caption(codes), strict=True):
-            sentences = re.split(r"(?<=\.) ", caption.text)[:3]
-            pieces = self.tokenizer.split(sentences)
-            tokens = [START, *(token for piece in pieces for token in piece), END]
-            weights = np.asarray(self.network.attention(grid[None], np.array([tokens], np.int32)))[0]
+        for weights, *caption in zip(
+            np.asarray(self._attention(codes, tokens)), sentences, pieces, strict=True
+        ):
             maps, end = [], 0
-            for sentence, piece in zip(sentences, pieces, strict=True):
+            for sentence, piece in zip(*caption, strict=True):
                 start, end = end, end + len(piece)
-                rows = weights[start:end]
+                own = weights[start:end]
                 if self.is_controlled and (stated := self.vocabulary.parse(sentence).findings):
-                    rows = rows[-1 - len(self.tokenizer.split(list(stated.values()))[0]) : -1]
-                maps += [(sentence, rows.mean(axis=0).reshape(side, side))] if len(rows) else []
+                    own = own[-1 - len(whole_tokens(*stated.values())) : -1]
+                maps += [(sentence, own.mean(axis=0).reshape(side, side))] if len(own) else []
             results.append(maps)
         return results
+
+    def _pieces(self, sentence: str) -> list[int]:
+        """Splitting text imports keras-nlp, which takes seconds."""
+        return self._known_pieces.get(sentence) or self.tokenizer.split([sentence])[0]
 
     def _caption_batch(self, codes: np.ndarray, decoding: str, beams: int) -> list[Caption]:
         if decoding == "vocabulary":
             return self._within_vocabulary(codes, [{}] * len(codes))
 
-        tokens = np.asarray(self.network.generate(codes, beams if decoding == "beam" else 1))
+        tokens = np.asarray(self.search(codes, decoding, beams))
         texts = [self.tokenizer.decode(row) for row in tokens]
         if not self.is_controlled:
             return [Caption(text) for text in texts]
@@ -114,7 +133,7 @@ class Captioner:
         given = [
             [names[layer].index(one[layer]) if layer in one else FREE for layer in names] for one in stated
         ]
-        choices, by_layer = self._choose(codes, np.array(given, np.int32))
+        choices, by_layer = self.choose(codes, np.array(given, np.int32))
         captions = []
         for chosen, *shares in zip(np.asarray(choices), *map(np.asarray, by_layer), strict=True):
             findings = {layer: names[layer][index] for layer, index in zip(names, chosen, strict=True)}

@@ -20,6 +20,7 @@ from skincaption.files import PathLike
 from skincaption.schema import Section, read_toml, validated
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Copies = Annotated[int, Field(ge=0, le=1000)]
 
 
 class DataSettings(Section):
@@ -57,13 +58,17 @@ class VQGANSettings(Schedule):
     learning_rate: PositiveFloat = 2e-5
     betas: tuple[Fraction, Fraction] = (0.5, 0.9)
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    optimizer: Literal["adam", "muon"] = "adam"
+    augmented_copies: Copies = 0
+    crop_size: PositiveInt | None = None
 
     filters: PositiveInt = 64
     halvings: Annotated[int, Field(ge=1, le=8)] = 4
     pixel_block: PositiveInt = 1
-    groups: PositiveInt = 32
+    groups: PositiveInt | None = 32
     attention: bool = True
     dropout: Fraction = 0.1
+    grain: bool = False
 
     codebook_size: Annotated[int, Field(ge=2, le=65536)] = 2048
     code_width: PositiveInt = 256
@@ -71,7 +76,9 @@ class VQGANSettings(Schedule):
     unit_length_codes: bool = False
     codebook_decay: Fraction | None = None
 
+    l1_pooling: PositiveInt = 1
     perceptual: str = "vgg16"
+    perceptual_compares: Literal["features", "texture"] = "features"
     perceptual_weight: NonNegativeFloat = 1
     perceptual_blocks: PositiveInt | None = None
     perceptual_weights_file: Path | None = None
@@ -88,14 +95,19 @@ class VQGANSettings(Schedule):
 
     @model_validator(mode="after")
     def _widths_divide_into_groups(self) -> Self:
-        if self.filters % self.groups or self.discriminator_filters % self.groups:
+        if self.groups and (self.filters % self.groups or self.discriminator_filters % self.groups):
             raise ValueError(f"filters and discriminator_filters must be multiples of groups ({self.groups})")
+        if self.crop_size and (self.groups or self.attention):
+            raise ValueError(
+                'crop_size needs groups = "none" and attention = false, which would treat a crop unlike a whole image'
+            )
         return self
 
 
 class CaptionerSettings(Schedule):
     epochs: PositiveInt = 50
     batch_size: PositiveInt = 12
+    augmented_copies: Copies = 0
 
     blocks: PositiveInt = 4
     width: PositiveInt = 16
@@ -122,6 +134,7 @@ class CaptionerSettings(Schedule):
 class FeatureSettings(Schedule):
     epochs: PositiveInt = 300
     batch_size: PositiveInt = 24
+    augmented_copies: Copies = 0
 
     filters: PositiveInt = 1024
     latent_width: PositiveInt = 512
@@ -144,6 +157,7 @@ class ConceptDefinition(Section):
 
 class ConceptSettings(Section):
     min_examples: Annotated[int, Field(ge=2)] = 10
+    augmented_copies: Copies = 0
     direction: Literal["coefficients", "class_means"] = "coefficients"
     # Table 1 of the paper.
     define: Mapping[str, ConceptDefinition] = {
@@ -161,6 +175,10 @@ class ConceptSettings(Section):
     @classmethod
     def _keep_the_five(cls, given: dict[str, ConceptDefinition]) -> dict[str, ConceptDefinition]:
         return cls.model_fields["define"].default | given
+
+
+class FamiliaritySettings(Section):
+    augmented_copies: Copies = 0
 
 
 class ARAESettings(Schedule):
@@ -207,6 +225,12 @@ class AlignmentSettings(Schedule):
     load_size: Annotated[int, Field(le=2048)] = 304
     filters: PositiveInt = 32
 
+    @property
+    def centre(self) -> slice:
+        """The rows, or columns, of a loaded image that are kept outside training."""
+        margin = (self.load_size - self.image_size) // 2
+        return slice(margin, margin + self.image_size)
+
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
         if self.load_size < self.image_size:
@@ -222,6 +246,7 @@ class Settings(Section):
     captioner: CaptionerSettings = CaptionerSettings()
     features: FeatureSettings = FeatureSettings()
     concepts: ConceptSettings = ConceptSettings()
+    familiarity: FamiliaritySettings = FamiliaritySettings()
     arae: ARAESettings = ARAESettings()
     alignment: AlignmentSettings = AlignmentSettings()
 
@@ -245,9 +270,16 @@ class Settings(Section):
             raise ValueError(
                 f"alignment from the VQ-GAN needs a grid of codes that is a power of 2, not {self.code_grid}"
             )
-        if size < 7 * 2**self.vqgan.discriminator_halvings:
+        crop, stride = self.vqgan.crop_size or size, size // self.code_grid
+        if crop > size or crop % stride:
+            raise ValueError(f"vqgan.crop_size must be a multiple of {stride}, and at most data.image_size")
+        if self.vqgan.perceptual_compares == "texture" and (size % 32 or crop % 32):
             raise ValueError(
-                f"an image of {size} px is too small for the PatchGAN: lower discriminator_halvings"
+                "the texture loss needs data.image_size and vqgan.crop_size to be multiples of 32"
+            )
+        if crop < 7 * 2**self.vqgan.discriminator_halvings:
+            raise ValueError(
+                f"an image of {crop} px is too small for the PatchGAN: lower discriminator_halvings"
             )
         return self
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from skincaption.augmentation import augmented
 from skincaption.files import replacing
 
 
@@ -42,20 +43,34 @@ class ArrayFile:
         return rows
 
 
-class WithFlips:
-    """Images, followed by the same images flipped left to right."""
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """Images; then, with `flips`, their mirror images; then `augmented` further copies of each.
 
-    def __init__(self, images: Any) -> None:
-        self._images = images
+    A copy, and where it is cropped, follow from its row number and `seed` alone, so a run can resume.
+    """
+
+    images: Any
+    flips: bool
+    augmented: int = 0
+    seed: int = 0
+    crop: int | None = None
 
     def __len__(self) -> int:
-        return 2 * len(self._images)
+        return (1 + self.flips + self.augmented) * len(self.images)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        flipped, originals = np.divmod(indices, len(self._images))
-        images = self._images[originals]
-        images[flipped == 1] = images[flipped == 1, :, ::-1]
-        return images
+        copies, originals = np.divmod(indices, len(self.images))
+        images = self.images[originals]
+        side = self.crop or images.shape[1]
+        variants = np.empty((len(images), side, side, 3), np.uint8)
+        for variant, image, copy, index in zip(variants, images, copies, indices, strict=True):
+            rng = np.random.default_rng((self.seed, index))
+            top, left = rng.integers(len(image) - side + 1, size=2)
+            window = np.s_[top : top + side, left : left + side]
+            image = image[:, ::-1] if self.flips and copy % 2 else image
+            variant[...] = augmented(image, rng, window) if copy > self.flips else image[window]
+        return variants
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from skincaption.grammar import TissueLayer
 from skincaption.images import read_image
 from skincaption.latent_map import LEAST_POINTS, LatentMap
 from skincaption.manifest import Manifest
-from skincaption.pipeline import Model, load
+from skincaption.pipeline import Model, as_model
 from skincaption.report.maps import spread_out
 from skincaption.report.style import save
 
@@ -35,7 +35,7 @@ def explore(
 
     Examples are test images drawn at random by `seed`, not picked. Maps and code counts use training images.
     """
-    model = model if isinstance(model, Model) else load(model)
+    model = as_model(model)
     model._bundle.stage("vqgan")
     data = check_with(manifest, model.settings, model._vocabulary)
     Path(out).mkdir(parents=True, exist_ok=True)
@@ -108,7 +108,10 @@ class _Explorer:
             )
         yield (
             "attention",
-            report.attention_maps(self.examples[:4], self.model._captioner.attention(codes[:4])),
+            report.attention_maps(
+                self.examples[:4],
+                self.model._captioner.attention(codes[:4], self.model.caption(self.examples[:4])),
+            ),
         )
 
     def _map_figures(self) -> Figures:

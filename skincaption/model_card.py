@@ -9,7 +9,7 @@ def model_card(index: Mapping[str, Any]) -> str:
     lines = [
         "# skincaption model",
         "",
-        "For research, not diagnosis. Open it with `skincaption.load`.",
+        f"{index['notice']} Open it with `skincaption.load`.",
         "",
         f"Written by {index['written_by']}. Trained on {len(seen['train'])} images of {size} px; the weights were "
         f"chosen on {len(seen['validation'])} others. `model.json` has every setting.",

@@ -23,6 +23,7 @@ def new_vqvae(settings: Settings) -> VQVAE:
         "attention",
         "dropout",
         "pixel_block",
+        "grain",
     }
     return VQVAE(
         **vqgan.model_dump(include=shared),

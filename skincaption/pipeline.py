@@ -13,11 +13,13 @@ from skincaption import concepts, networks
 from skincaption.bundle import Bundle, Stage, read_bundle, write_bundle
 from skincaption.captioning import Caption, Captioner
 from skincaption.config import ConceptDefinition, Settings
-from skincaption.errors import InputError, ModelError
+from skincaption.errors import InputError
+from skincaption.familiarity import Familiarity
 from skincaption.files import PathLike
 from skincaption.grammar import Vocabulary
 from skincaption.images import ImageLike, Images, as_sequence, from_network, read_batches, to_network
 from skincaption.layers._backend import Tensor, in_graph
+from skincaption.locations import model_folder
 from skincaption.models import VQVAE, FeatureAutoencoder
 from skincaption.text_space import TextCodeReader, TextSpace
 from skincaption.tokenizer import Tokenizer, WordTokenizer
@@ -59,6 +61,11 @@ class Model:
     def stages(self) -> tuple[str, ...]:
         return tuple(self._bundle.stages)
 
+    @property
+    def notice(self) -> str:
+        """The model's limits in one line. Its folder's README.md says more."""
+        return self._bundle.notice
+
     @cached_property
     def vqvae(self) -> VQVAE:
         """The Keras network, which takes pixels in [-1, 1]."""
@@ -89,8 +96,10 @@ class Model:
             decoding: "greedy" as in the papers or, for the transformer, "beam", or "vocabulary", which
                 allows only grammatical captions. By default, what the model's settings say.
         """
-        method = method or (*self._readers, "transformer")[0]
-        return self._reader(method).caption(self._reader_inputs(method, images), decoding, beams)
+        method = method or self._default_method
+        reader, sources = self._reader(method), as_sequence(images)
+        captions = reader.caption(self._reader_inputs(method, sources), decoding, beams)
+        return [replace(one, flag=flag) for one, flag in zip(captions, self._flags(sources), strict=True)]
 
     def encode(self, images: Images) -> np.ndarray:
         """Integer codes, (n, 16, 16) with every preset."""
@@ -185,6 +194,17 @@ class Model:
     def _readers(self) -> list[str]:
         return [method for method, stage in _READER_STAGES.items() if stage in self.stages]
 
+    @property
+    def _default_method(self) -> str:
+        return (*self._readers, "transformer")[0]
+
+    def _flags(self, images: Images) -> list[str | None]:
+        if "familiarity" not in self.stages:
+            return [None] * len(as_sequence(images))
+        familiarity = Familiarity(*self._bundle.stage("familiarity").weights)
+        batches = read_batches(images, self.settings.data.image_size, self._batch_size)
+        return [flag for batch in batches for flag in familiarity.flags(batch)]
+
     def _reader(self, method: str) -> Captioner | TextCodeReader:
         if method not in _READER_STAGES:
             raise InputError(f"There is no method '{method}'. Choose from {', '.join(_READER_STAGES)}.")
@@ -197,9 +217,7 @@ class Model:
         settings = self.settings.alignment
         if settings.source == "vqgan":
             return _each(self._to_text_code, self._features(images))
-        margin = (settings.load_size - settings.image_size) // 2
-        centre = slice(margin, margin + settings.image_size)
-        batches = read_batches(images, settings.load_size, self._batch_size)
+        centre, batches = settings.centre, read_batches(images, settings.load_size, self._batch_size)
         return _each(
             self._to_text_code, (to_network(batch[:, centre, centre].astype(np.float32)) for batch in batches)
         )
@@ -284,12 +302,17 @@ class Model:
 
 
 def load(path: PathLike | None = None) -> Model:
-    """Open a model folder, such as RUN/model. No code is run from it."""
-    if path is None:
-        raise ModelError(
-            "No model ships with skincaption. Name a model folder, such as RUN/model from training."
-        )
-    return Model(read_bundle(Path(path)))
+    """Open a model. No code is run from it.
+
+    Args:
+        path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
+            from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption.
+    """
+    return Model(read_bundle(model_folder(path)))
+
+
+def as_model(model: Model | PathLike | None) -> Model:
+    return model if isinstance(model, Model) else load(model)
 
 
 def _each(function: Callable[[np.ndarray], Tensor], batches: Iterable[np.ndarray]) -> np.ndarray:

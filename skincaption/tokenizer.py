@@ -13,14 +13,19 @@ from skincaption.tokens import END, PADDING, START, UNKNOWN
 _RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
 # Hyphenated words and decimals stay whole: splitting them costs ImageCLEF score.
 _WORD = re.compile(r"\w+(?:[-']\w+|(?<=\d)\.\d\w*)*|\S")
-# WordPiece forgets the spacing around punctuation. These put back what is usual in English.
-_SPACING = (
+# WordPiece forgets the spacing around punctuation. These put back what is usual in English. An exported model
+# runs them too, without lookarounds, so those whose matches can overlap come twice.
+SPACING = (
     (r" ##", ""),
-    (r"(?<=\d) \. (?=\d)", "."),
-    (r"(?<=\w) ([-/'\u2019]) (?=\w)", r"\1"),
+    *[(r"([0-9]) \. ([0-9])", r"\1.\2"), ("(\\w) ([-/'\u2019]) (\\w)", r"\1\2\3")] * 2,
     (r" ([.,;:!?%)\]])", r"\1"),
     (r"([(\[]) ", r"\1"),
 )
+
+
+def whole_tokens(text: str) -> list[str]:
+    """The WordPiece tokens of a text whose words are never split."""
+    return re.findall(r"[^\W_]+|\S", text.lower())
 
 
 class Tokenizer:
@@ -35,7 +40,7 @@ class Tokenizer:
         import keras_nlp
         import tensorflow as tf
 
-        words = sorted({word for text in whole_words for word in re.findall(r"[^\W_]+|\S", text.lower())})
+        words = sorted({word for text in whole_words for word in whole_tokens(text)})
         reserved = [*_RESERVED, *words]
         learnt = keras_nlp.tokenizers.compute_word_piece_vocabulary(
             tf.data.Dataset.from_tensor_slices([caption.lower() for caption in captions]).batch(1024),
@@ -59,7 +64,7 @@ class Tokenizer:
         ids = list(ids)
         kept = ids[: ids.index(END)] if END in ids else ids
         text = " " + " ".join(self.tokens[token] for token in kept if END < token < len(self.tokens))
-        for pattern, replacement in _SPACING:
+        for pattern, replacement in SPACING:
             text = re.sub(pattern, replacement, text)
         return re.sub(r"(?:^|(?<=[.!?] ))\w", lambda first: first[0].upper(), text.strip())
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from skincaption.cli import analysis, captions, slides, training
+from skincaption.cli import analysis, captions, description, slides, training
 from skincaption.errors import SkinCaptionError
 
 app = typer.Typer(
@@ -16,11 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.demo, training.check, training.train, captions.caption, slides.patches):
+for command in (description.demo, description.describe, captions.caption, slides.patches):
     app.command()(command)
 app.command("import")(slides.import_captions)
-for analysis_command in (analysis.evaluate, analysis.explore):
-    app.command()(analysis_command)
+for model_command in (training.check, training.train, analysis.evaluate, analysis.explore, training.export):
+    app.command()(model_command)
 
 
 def main() -> None:

@@ -44,9 +44,13 @@ def caption(
             pixels.append(read_image(whole, loaded.settings.data.image_size))
         results += zip(paths, loaded.caption(pixels, method, decoding) if pixels else [], strict=True)
 
+    progress.note(loaded.notice)
+    for name, result in results:
+        if result.flag:
+            progress.note(f"Warning: {name} is flagged as {result.flag}. Do not trust its caption.")
     if as_json:
         fields = [
-            {"image": p, "text": c.text, "findings": c.findings, "confidence": c.confidence}
+            {"image": p, "text": c.text, "findings": c.findings, "confidence": c.confidence, "flag": c.flag}
             for p, c in results
         ]
         print(json.dumps(fields, indent=2))

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from skincaption.cli.options import AnnotationOffset, Epidermis, Label, Mpp, Slides
+
 
 class Layout(StrEnum):
     thomas = "thomas"
@@ -11,13 +13,10 @@ class Layout(StrEnum):
 
 
 def patches(
-    slides: Annotated[list[Path], typer.Argument(help="Whole slides or plain images of H&E skin.")],
+    slides: Slides,
     out: Annotated[Path, typer.Option(help="The folder for the patches, their manifest and the overlays.")],
-    epidermis: Annotated[
-        Path | None,
-        typer.Option(help="A GeoJSON or XML annotation, a mask, or a folder of them. Default: trace it."),
-    ] = None,
-    mpp: Annotated[float | None, typer.Option(help="Microns per pixel. Default: from each file.")] = None,
+    epidermis: Epidermis = None,
+    mpp: Mpp = None,
     field_um: Annotated[
         float | None, typer.Option(help="A patch's width in microns. Default: 321.5.")
     ] = None,
@@ -35,10 +34,8 @@ def patches(
     min_focus: Annotated[
         float | None, typer.Option(help="Drop patches less sharp than this; 0 keeps all.")
     ] = None,
-    label: Annotated[str | None, typer.Option(help="The annotation's class for the epidermis.")] = None,
-    annotation_offset: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="X Y", help="Pixels to add to the annotation.")
-    ] = None,
+    label: Label = None,
+    annotation_offset: AnnotationOffset = None,
 ) -> None:
     """Cut upright patches along the epidermis. Captions typed into the manifest survive a rerun."""
     from skincaption.schema import validated

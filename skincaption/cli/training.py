@@ -4,12 +4,7 @@ from typing import Annotated
 import typer
 
 import skincaption as sc
-from skincaption.cli.options import ConfigFile, ManifestFile
-
-
-def demo(out: Annotated[Path, typer.Option(help="Folder for the data and the run.")] = Path("demo")) -> None:
-    """Train a tiny model on synthetic skin, and caption patches that it has not seen."""
-    print(sc.demo(out))
+from skincaption.cli.options import ConfigFile, ManifestFile, ModelFolder
 
 
 def check(manifest: ManifestFile, config: ConfigFile = None) -> None:
@@ -26,11 +21,13 @@ def train(
     config: ConfigFile = None,
     stages: Annotated[
         str | None,
-        typer.Option(help="Some of vqgan,captioner,features,concepts (the default) and arae,alignment."),
+        typer.Option(
+            help="Some of vqgan,captioner,features,concepts,familiarity (the default) and arae,alignment."
+        ),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For weights, data order and dropout. Default: 0.")] = None,
     start_from: Annotated[
-        Path | None, typer.Option(help="A model to fine-tune. Its settings are the default.")
+        str | None, typer.Option(help="A model to fine-tune, or 'shipped'. Its settings are the default.")
     ] = None,
 ) -> None:
     """Train a model. The same command resumes.
@@ -39,3 +36,10 @@ def train(
     """
     sc.train(manifest, out, preset, config, stages, seed, start_from=start_from)
     print(out / "model")
+
+
+def export(
+    out: Annotated[Path, typer.Option(help="The SavedModel's folder.")], model: ModelFolder = None
+) -> None:
+    """Write a SavedModel that runs with TensorFlow alone."""
+    print(sc.export(out, model))

@@ -14,7 +14,7 @@ from skincaption.evaluation.images import FeatureNetwork, evaluate_images
 from skincaption.evaluation.latents import evaluate_concepts
 from skincaption.evaluation.selection import select
 from skincaption.files import PathLike
-from skincaption.pipeline import Model, load
+from skincaption.pipeline import Model, as_model
 from skincaption.report.summary import evaluation_text
 from skincaption.tables import write_table
 
@@ -51,7 +51,7 @@ def evaluate(
     """
     if out is not None and Path(out).is_file():
         raise InputError(f"{out} is a file. Name a folder for the results.")
-    model = model if isinstance(model, Model) else load(model)
+    model = as_model(model)
     selection = select(manifest, model, split)
     network = FeatureNetwork(features, features_weights_file)
     captions, predictions = evaluate_captions(model, selection)

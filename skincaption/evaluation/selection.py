@@ -57,6 +57,10 @@ def select(path: PathLike, model: Model, split: str) -> Selection:
         splits[unseen] = splits[unseen][~is_seen]
     if split != unseen:
         notes.append(f"the {split} split serves to fit or choose a model, so these figures are optimistic")
+    if own := (splits[split]["caption"].replace("", None) == splits[split].get("model_caption", "")).sum():
+        notes.append(
+            f"{own} captions are as `describe` wrote them; unless someone checked them, these figures flatter"
+        )
     if (groups := splits[split]["group"].nunique()) < _FEW_GROUPS:
         notes.append(f"with only {groups} independent group(s), intervals are too narrow or absent")
     return Selection(manifest, split, {name: part for name, part in splits.items() if len(part)}, notes)

@@ -8,10 +8,11 @@ from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register, resized
-from skincaption.layers.normalization import GroupNorm
+from skincaption.layers.normalization import group_norm
 
 # After doubling, the three taps of a kernel fall on the original pixels like these four.
 _DOUBLED_TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
+_GRAIN_SIDE = 64
 
 
 @register
@@ -20,24 +21,32 @@ class ResidualBlock(keras.Layer):
 
     Args:
         filters: Output channels, a multiple of `groups`.
-        groups: Groups of each GroupNormalization.
+        groups: Groups of each GroupNormalization. None leaves them out.
         dropout: Rate before the second convolution.
 
     >>> ResidualBlock(64)(keras.ops.ones((2, 16, 16, 3))).shape  # (2, 16, 16, 64)
     """
 
-    def __init__(self, filters: int, groups: int = 32, dropout: float = 0.0, **kwargs: Any) -> None:
+    def __init__(self, filters: int, groups: int | None = 32, dropout: float = 0.0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        if filters % groups:
+        if groups and filters % groups:
             raise ValueError(f"filters ({filters}) must be a multiple of groups ({groups}). Change either.")
         self.filters = filters
         policy = self.dtype_policy
-        self.shortcut = keras.layers.Conv2D(filters, 1, dtype=policy)
-        self.first_conv = keras.layers.Conv2D(filters, 3, padding="same", dtype=policy)
-        self.first_norm = GroupNorm(groups, dtype=policy)
+
+        def conv(side: int) -> keras.Layer:
+            # Without normalisation, the default would let the signal fade from block to block.
+            initial = "glorot_uniform" if groups else keras.initializers.VarianceScaling(1.8)
+            return keras.layers.Conv2D(
+                filters, side, padding="same", kernel_initializer=initial, dtype=policy
+            )
+
+        self.shortcut = conv(1)
+        self.first_conv = conv(3)
+        self.first_norm = group_norm(groups, policy)
         self.dropout = keras.layers.Dropout(dropout, dtype=policy)
-        self.second_conv = keras.layers.Conv2D(filters, 3, padding="same", dtype=policy)
-        self.second_norm = GroupNorm(groups, dtype=policy)
+        self.second_conv = conv(3)
+        self.second_norm = group_norm(groups, policy)
 
     def build(self, input_shape: Shape) -> None:
         self.shortcut.build(input_shape)
@@ -61,9 +70,9 @@ class SpatialAttention(keras.Layer):
         groups: Groups of the GroupNormalization; the channels must be a multiple.
     """
 
-    def __init__(self, groups: int = 32, **kwargs: Any) -> None:
+    def __init__(self, groups: int | None = 32, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.norm = GroupNorm(groups, dtype=self.dtype_policy)
+        self.norm = group_norm(groups, self.dtype_policy)
 
     def build(self, input_shape: Shape) -> None:
         self.query, self.key, self.value, self.projection = (
@@ -120,6 +129,28 @@ class Upsample(keras.Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return resized(input_shape, 2, self.filters)
+
+
+@register
+class Grain(keras.Layer):
+    """Adds a learnt mixture of fixed noise, from which a small decoder can make texture that does not repeat.
+
+    The noise is a saved weight, tiled over the input, so the same input always gives the same output.
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        noise = keras.initializers.RandomNormal(stddev=1)
+        self.noise = self.add_weight((_GRAIN_SIDE, _GRAIN_SIDE, 8), noise, trainable=False, name="noise")
+        self.kernel = self.add_weight((8, input_shape[-1]), "random_normal", name="kernel")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        noise = ops.convert_to_tensor(self.noise, self.compute_dtype)
+        for axis in (0, 1):
+            noise = ops.take(noise, ops.arange(ops.shape(inputs)[axis + 1]) % _GRAIN_SIDE, axis)
+        return inputs + ops.matmul(noise, self.kernel)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
 
 def fold_blocks(grid: Tensor, side: int) -> Tensor:

@@ -26,6 +26,10 @@ class GroupNorm(keras.layers.GroupNormalization):
         return ops.reshape(means, (-1, 1, 1, channels))
 
 
+def group_norm(groups: int | None, policy: keras.DTypePolicy) -> keras.Layer:
+    return GroupNorm(groups, dtype=policy) if groups else keras.layers.Identity(dtype=policy)
+
+
 def unit_length(vectors: Tensor) -> Tensor:
     vectors = ops.cast(vectors, "float32")
     return vectors * ops.rsqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True) + 1e-12)

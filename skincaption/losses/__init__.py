@@ -12,9 +12,11 @@ from skincaption.losses.basic import (
     l2_loss,
 )
 from skincaption.losses.perceptual import PerceptualLoss
+from skincaption.losses.texture import TextureLoss
 
 __all__ = [
     "PerceptualLoss",
+    "TextureLoss",
     "adaptive_weight",
     "caption_loss",
     "discriminator_loss",

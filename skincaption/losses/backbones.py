@@ -21,7 +21,7 @@ Normalise = Callable[[Tensor], Tensor]
 
 
 def feature_pyramid(
-    name: str, weights_file: PathLike | None, blocks: int | None
+    name: str, weights_file: PathLike | None, blocks: int | None, with_stem: bool = False
 ) -> tuple[keras.Model, Normalise]:
     """A network that returns a list of feature maps, fine to coarse, and what prepares its input."""
     if name in _VGG:
@@ -34,7 +34,8 @@ def feature_pyramid(
             )
         network = _hub_backbone(name)
         outputs = list(network.pyramid_outputs.values())
-    pyramid = keras.Model(network.input, outputs[:blocks])
+    stem = [layer.output for layer in network.layers if with_stem and layer.name == "conv1_relu"]
+    pyramid = keras.Model(network.input, stem + outputs[:blocks])
     pyramid.trainable = False
     return pyramid, _for_vgg if name in _VGG else _for_hub
 

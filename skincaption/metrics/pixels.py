@@ -29,17 +29,24 @@ def fidelity(originals: np.ndarray, copies: np.ndarray) -> dict[str, np.ndarray]
 def texture_statistics(images: np.ndarray) -> np.ndarray:
     """108 features that need no network: in each of four horizontal bands and per channel, the mean colour,
     and the mean difference between neighbouring pixels, across and down, at four scales."""
-    pixels = images.astype(np.float32) / 32
+    return np.concatenate(colour_and_texture(images), axis=1)
+
+
+def colour_and_texture(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two parts of `texture_statistics`."""
+    pixels = images.astype(np.int16, order="C")
 
     def by_band(values: np.ndarray) -> list[np.ndarray]:
-        rows = values.mean(axis=2)
-        return [band.mean(axis=1) for band in np.array_split(rows, _BANDS, axis=1)]
+        bands = np.array_split(values, _BANDS, axis=1)
+        return [
+            band.sum(axis=1, dtype=np.int32).mean(axis=1) / (32 * max(band.shape[1], 1)) for band in bands
+        ]
 
-    features = by_band(pixels)
+    texture = []
     for step in 2 ** np.arange(_SCALES):
-        features += by_band(np.abs(pixels[:, step:] - pixels[:, :-step]))
-        features += by_band(np.abs(pixels[:, :, step:] - pixels[:, :, :-step]))
-    return np.concatenate(features, axis=1)
+        texture += by_band(np.abs(pixels[:, step:] - pixels[:, :-step]))
+        texture += by_band(np.abs(pixels[:, :, step:] - pixels[:, :, :-step]))
+    return np.concatenate(by_band(pixels), axis=1), np.concatenate(texture, axis=1)
 
 
 def code_usage(counts: np.ndarray) -> dict[str, float]:

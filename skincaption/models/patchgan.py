@@ -5,7 +5,7 @@ from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
-from skincaption.layers.normalization import GroupNorm
+from skincaption.layers.normalization import group_norm
 from skincaption.models.network import Network
 
 
@@ -16,7 +16,7 @@ class PatchGAN(Network):
     Args:
         filters: Channels of the first convolution; each further one doubles them.
         halvings: Convolutions of stride 2.
-        groups: Groups of each GroupNormalization.
+        groups: Groups of each GroupNormalization. None leaves them out.
         average_logits: Return one logit per image, (batch, 1), as the authors' code does, instead of the
             map (batch, rows, columns, 1).
     """
@@ -25,7 +25,7 @@ class PatchGAN(Network):
         self,
         filters: int = 64,
         halvings: int = 3,
-        groups: int = 32,
+        groups: int | None = 32,
         average_logits: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -34,7 +34,7 @@ class PatchGAN(Network):
         policy = self.dtype_policy
 
         def conv(width: int, **options: Any) -> keras.Layer:
-            initial = keras.initializers.RandomNormal(stddev=0.02)
+            initial = keras.initializers.RandomNormal(stddev=0.02) if groups else "he_normal"
             return keras.layers.Conv2D(width, 4, kernel_initializer=initial, dtype=policy, **options)
 
         chain = []
@@ -42,7 +42,7 @@ class PatchGAN(Network):
             halving = {"strides": 2, "padding": "same"} if level < halvings else {}
             chain += [
                 conv(filters * 2**level, use_bias=False, **halving),
-                GroupNorm(groups, dtype=policy),
+                group_norm(groups, policy),
                 keras.layers.LeakyReLU(0.2, dtype=policy),
             ]
         self.chain = [*chain, conv(1)]

@@ -8,12 +8,14 @@ from keras import ops
 from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsample, VectorQuantizer
 from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
-from skincaption.layers.convolution import fold_blocks, unfold_blocks
+from skincaption.layers.convolution import Grain, fold_blocks, unfold_blocks
 from skincaption.models.network import Network
 
 
-def _conv(filters: int, policy: keras.DTypePolicy, activation: str | None = None) -> keras.Layer:
-    return keras.layers.Conv2D(filters, 3, padding="same", activation=activation, dtype=policy)
+def _conv(
+    filters: int, policy: keras.DTypePolicy, activation: str | None = None, **options: Any
+) -> keras.Layer:
+    return keras.layers.Conv2D(filters, 3, padding="same", activation=activation, dtype=policy, **options)
 
 
 @register
@@ -28,7 +30,7 @@ class Encoder(Network):
         filters: int = 64,
         halvings: int = 4,
         code_width: int = 256,
-        groups: int = 32,
+        groups: int | None = 32,
         attention: bool = True,
         dropout: float = 0.0,
         pixel_block: int = 1,
@@ -76,10 +78,11 @@ class Decoder(Network):
         filters: int = 64,
         halvings: int = 4,
         code_width: int = 256,
-        groups: int = 32,
+        groups: int | None = 32,
         attention: bool = True,
         dropout: float = 0.0,
         pixel_block: int = 1,
+        grain: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -90,8 +93,12 @@ class Decoder(Network):
         chain += [ResidualBlock(top, groups, dropout, dtype=policy)]
         for width in (top // 2**level for level in range(halvings)):
             chain += [ResidualBlock(width, groups, dropout, dtype=policy), Upsample(width, dtype=policy)]
+            chain += [Grain(dtype=policy)] if grain else []
         chain += [ResidualBlock(filters, groups, dropout, dtype=policy)]
-        self.chain = [*chain, _conv(3 * pixel_block**2, policy)]
+        initial = (
+            "zeros" if grain else "glorot_uniform"
+        )  # random weights draw a grid, which passes for texture
+        self.chain = [*chain, _conv(3 * pixel_block**2, policy, kernel_initializer=initial)]
         self.build((None, None, None, code_width))
 
     def build(self, input_shape: Shape) -> None:
@@ -110,10 +117,12 @@ class VQVAE(Network):
         filters: Channels at full resolution; they double at each halving but the last.
         halvings: How often the resolution halves, f.
         codebook_size, code_width, commitment, unit_length, decay: See `VectorQuantizer`.
-        groups: Groups of each GroupNormalization.
+        groups: Groups of each GroupNormalization. None leaves them out: without attention, each code then
+            depends only on nearby pixels, and the network can learn from crops.
         attention: Spatial attention at the lowest resolution. The authors' layer never ran.
         dropout: Rate inside each residual block.
         pixel_block: Fold squares of this side into channels first. 4 makes a network that a CPU can train.
+        grain: Give the decoder fixed noise after each doubling, to make texture from.
 
     >>> vqvae = VQVAE()
     >>> codes = vqvae.encode(images)  # (batch, 256, 256, 3) in [-1, 1] to (batch, 16, 16)
@@ -126,13 +135,14 @@ class VQVAE(Network):
         halvings: int = 4,
         codebook_size: int = 2048,
         code_width: int = 256,
-        groups: int = 32,
+        groups: int | None = 32,
         attention: bool = True,
         dropout: float = 0.0,
         pixel_block: int = 1,
         commitment: float = 1.0,
         unit_length: bool = False,
         decay: float | None = None,
+        grain: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -142,7 +152,7 @@ class VQVAE(Network):
         self.quantizer = VectorQuantizer(
             codebook_size, code_width, commitment, unit_length, decay, dtype=policy
         )
-        self.decoder = Decoder(*sizes, dtype=policy)
+        self.decoder = Decoder(*sizes, grain, dtype=policy)
         self.build((None, None, None, 3))
 
     def build(self, input_shape: Shape) -> None:

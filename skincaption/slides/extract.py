@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +13,7 @@ from skincaption.files import PathLike
 from skincaption.slides.epidermis import SUFFIXES
 from skincaption.slides.folder import PatchFolder, Row, slide_stem
 from skincaption.slides.overlay import draw_overlay
+from skincaption.slides.placement import Placement
 from skincaption.slides.reader import check_mpp, fingerprint
 from skincaption.slides.settings import PatchSettings
 from skincaption.slides.survey import Survey, survey
@@ -42,6 +43,21 @@ def extract_patches(
     Example:
         >>> table = extract_patches("case.svs", out="patches", epidermis="case.geojson")
     """
+    folder = PatchFolder(Path(out))
+    table, failures = cut_slides(slides, folder, epidermis, mpp, settings or PatchSettings())
+    raise_failures(failures, table["source_id"].nunique(), folder)
+    return table
+
+
+def cut_slides(
+    slides: PathLike | Iterable[PathLike],
+    folder: PatchFolder,
+    epidermis: PathLike | None,
+    mpp: float | None,
+    settings: PatchSettings,
+    on_slide: Callable[[str, Survey, list[Placement]], None] | None = None,
+) -> tuple[pd.DataFrame, list[str]]:
+    """The rows that were written, and why any slide gave none. `on_slide` gets each that gave some, still open."""
     given = [slides] if isinstance(slides, str | os.PathLike) else slides
     paths = list({Path(path).resolve(): Path(path) for path in given}.values())
     annotations = None if epidermis is None else Path(epidermis)
@@ -56,7 +72,7 @@ def extract_patches(
             "Give a folder with a file named after each slide."
         )
 
-    folder, failures = PatchFolder(Path(out)), []
+    failures = []
     stems = Counter(slide_stem(path).casefold() for path in paths)
     try:
         try:
@@ -65,24 +81,28 @@ def extract_patches(
                     source_id = fingerprint(path)
                     name = folder.name_for(path, source_id)
                     source = _source_for(path, name, annotations, is_ambiguous=stems[name.casefold()] > 1)
-                    with survey(path, source, mpp, settings or PatchSettings()) as surveyed:
-                        _write_slide(folder, name, source_id, surveyed, source)
+                    with survey(path, source, mpp, settings) as surveyed:
+                        kept = _write_slide(folder, name, source_id, surveyed, source)
+                        if on_slide:
+                            on_slide(name, surveyed, kept)
                 except InputError as error:
                     failures.append(str(error))
         finally:
             table = folder.save()
     except OSError as error:
         raise InputError(
-            f"Cannot write to {error.filename or out}: {error.strerror}. Mend that and run again."
+            f"Cannot write to {error.filename or folder.path}: {error.strerror}. Mend that and run again."
         ) from error
-    if failures and len(paths) == 1:
+    return table, failures
+
+
+def raise_failures(failures: list[str], successes: int, folder: PatchFolder) -> None:
+    if len(failures) == 1 and not successes:
         raise InputError(failures[0])
     if failures:
-        saved = f" The patches of the others are in {folder.manifest}." if len(table) else ""
-        raise InputError(
-            "\n  ".join([f"{len(failures)} of {len(paths)} slides gave no patches.{saved}", *failures])
-        )
-    return table
+        saved = f" The patches of the others are in {folder.manifest}." if successes else ""
+        heading = f"{len(failures)} of {len(failures) + successes} slides gave no patches.{saved}"
+        raise InputError("\n  ".join([heading, *failures]))
 
 
 def _source_for(slide: Path, name: str, annotations: Path | None, is_ambiguous: bool) -> Path | None:
@@ -105,7 +125,7 @@ def _source_for(slide: Path, name: str, annotations: Path | None, is_ambiguous: 
 
 def _write_slide(
     folder: PatchFolder, name: str, source_id: str, surveyed: Survey, source: Path | None
-) -> None:
+) -> list[Placement]:
     slide, settings = surveyed.slide, surveyed.settings
     if not surveyed.lines:
         raise InputError(_no_epidermis(surveyed, source))
@@ -150,6 +170,7 @@ def _write_slide(
         progress.note(
             f"Warning: the patches of {slide.path} are enlarged {enlargement:.1f} times, so they lack detail."
         )
+    return [placement for placement in placements if not placement.dropped]
 
 
 def _no_epidermis(surveyed: Survey, source: Path | None) -> str:

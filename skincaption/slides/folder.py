@@ -28,15 +28,17 @@ Row = dict[str, Any]
 
 
 class PatchFolder:
-    """Collects the rows of each slide, then merges them into the manifest that is there."""
+    """Collects the rows of each slide, then merges them into the manifest that is there, or else replaces it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, keeps_earlier: bool = True) -> None:
+        self.path, self._keeps_earlier = path, keeps_earlier
         self.manifest = path / "manifest.csv"
         self._kept: dict[str, list[Row]] = {}
         self._dropped: dict[str, list[Row]] = {}
         # Read now, so that a manifest that cannot be merged stops the job before it starts.
-        earlier = [row for row in _read_rows(self.manifest, "image") if row.get("source_id")]
+        earlier = [
+            row for row in _read_rows(self.manifest, "image") if keeps_earlier and row.get("source_id")
+        ]
         self._owners = {_cut_from(row).casefold(): row["source_id"] for row in earlier}
 
     def name_for(self, slide: Path, source_id: str) -> str:
@@ -96,7 +98,7 @@ class PatchFolder:
             dropped = [
                 row
                 for row in _read_rows(self.path / "dropped.csv", "slide")
-                if row["slide"] not in self._dropped
+                if self._keeps_earlier and row["slide"] not in self._dropped
             ]
             dropped += [row for rows in self._dropped.values() for row in rows]
             write_table(_table(dropped, DROPPED_COLUMNS), self.path / "dropped.csv")
@@ -104,9 +106,13 @@ class PatchFolder:
 
     def _merge_manifest(self) -> pd.DataFrame:
         earlier: dict[str, list[Row]] = {}
+        current, stale = [], []
         for row in _read_rows(self.manifest, "image"):
-            earlier.setdefault(_cut_from(row), []).append(row)
-        merged, current, stale = dict(earlier), [], []
+            if self._keeps_earlier:
+                earlier.setdefault(_cut_from(row), []).append(row)
+            elif _cut_from(row):
+                stale.append(_image(row))
+        merged = dict(earlier)
         for name, fresh in self._kept.items():
             renewed, left_over = _carry_over(earlier.get(name, []), fresh)
             typed = [row for row in left_over if _has_typing(row)]
@@ -126,7 +132,7 @@ class PatchFolder:
             for path in self.path.iterdir()
             if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".ods")
         }
-        if tables <= {"manifest.csv", "dropped.csv"}:
+        if tables <= {"manifest.csv", "dropped.csv", "summary.csv"}:
             for image in set(stale) - set(map(_image, everything)):
                 (self.path / image).unlink(missing_ok=True)
         return _table(current, COLUMNS)

@@ -1,15 +1,15 @@
 """The training and validation data of a run, decoded or encoded once and cached on disk."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from skincaption import progress
-from skincaption.config import DataSettings
-from skincaption.datasets import ArrayFile, WithFlips
+from skincaption.config import Settings
+from skincaption.datasets import ArrayFile, Variants
 from skincaption.images import read_batches
 from skincaption.manifest import Manifest
 from skincaption.training.workers import Workers
@@ -18,10 +18,10 @@ _BATCH = 32
 
 
 class RunData:
-    """`rows` is always a selection from `RunData.rows`. With `flips`, training data is followed by its mirror
-    image, if the settings allow that."""
+    """`rows` is always a selection from `RunData.rows`. Training rows are followed by their mirror images, if
+    the settings allow that, and by `augmented` copies. With `augmented=None` they stand alone."""
 
-    def __init__(self, manifest: Manifest, settings: DataSettings, cache: Path, workers: Workers) -> None:
+    def __init__(self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers) -> None:
         self.manifest, self._settings, self._cache, self._workers = manifest, settings, cache, workers
 
     def rows(self, split: str, captioned: bool = False) -> pd.DataFrame:
@@ -31,18 +31,14 @@ class RunData:
             "image"
         )
 
-    def images(
-        self, rows: pd.DataFrame, size: int | None = None, flips: bool = True
-    ) -> ArrayFile | WithFlips:
-        size = size or self._settings.image_size
+    def images(self, rows: pd.DataFrame, augmented: int | None, size: int | None = None) -> Variants:
+        size = size or self._settings.data.image_size
         images = self._cached(
             "images", rows, str(size), len(rows), read_batches(list(rows["path"]), size, _BATCH)
         )
-        return WithFlips(images) if flips and self._copies(rows) == 2 else images
-
-    def labels(self, rows: pd.DataFrame, values: np.ndarray) -> np.ndarray:
-        """One value for each row, repeated to match `images`."""
-        return np.concatenate([values] * self._copies(rows))
+        if augmented is None or not (rows["split"] == "train").all():
+            return Variants(images, flips=False)
+        return Variants(images, self._settings.data.flips, augmented, self._settings.seed)
 
     def derived(
         self,
@@ -50,16 +46,14 @@ class RunData:
         rows: pd.DataFrame,
         digest: str,
         function: Callable[..., np.ndarray],
-        flips: bool = True,
+        augmented: int | None,
     ) -> ArrayFile:
         """`function` of each batch of `images`. `digest` identifies the weights behind it."""
-        images = self.images(rows, flips=flips)
+        images = self.images(rows, augmented)
         count = len(images)
         batches = (function(images[np.arange(at, min(at + _BATCH, count))]) for at in range(0, count, _BATCH))
-        return self._cached(name, rows, f"{digest} {count}", count, batches)
-
-    def _copies(self, rows: pd.DataFrame) -> int:
-        return 2 if self._settings.flips and (rows["split"] == "train").all() else 1
+        salt = f"{digest} {count} {self._settings.data.flips} {self._settings.seed}"
+        return self._cached(name, rows, salt, count, batches)
 
     def _cached(
         self, name: str, rows: pd.DataFrame, salt: str, count: int, batches: Iterable[np.ndarray]
@@ -69,3 +63,8 @@ class RunData:
         tracked = progress.track(batches, f"Preparing {name}", -(-count // _BATCH))
         self._workers.by_chief(lambda: path.exists() or ArrayFile.write(path, count, tracked))
         return ArrayFile(path)
+
+
+def for_each_copy(labels: np.ndarray, copies: Sized) -> np.ndarray:
+    """One label for each row, repeated to match what `images` or `derived` made of the rows."""
+    return np.concatenate([labels] * (len(copies) // len(labels)))

@@ -33,8 +33,14 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None) -> list[str]:
             )
     if wanted is None and (rows["caption"] == "").all():
         progress.note("The manifest has no captions, so the captioner and the concepts are left out.")
-        return ["vqgan", "features"]
-    wanted = wanted or ["vqgan", "captioner", "features", *["concepts"] * manifest.is_controlled]
+        return ["vqgan", "features", "familiarity"]
+    wanted = wanted or [
+        "vqgan",
+        "captioner",
+        "features",
+        *["concepts"] * manifest.is_controlled,
+        "familiarity",
+    ]
     for split in LEARNT_FROM:
         if _NEED_CAPTIONS & set(wanted) and (rows["caption"][rows["split"] == split] == "").all():
             raise InputError(

@@ -8,6 +8,7 @@ from skincaption.bundle import read_bundle
 from skincaption.checking import check_with
 from skincaption.config import resolve_settings
 from skincaption.files import PathLike
+from skincaption.locations import model_folder
 from skincaption.manifest import read_captions
 from skincaption.stages.plan import possible_stages, stage_names
 
@@ -33,13 +34,14 @@ def train(
         manifest: For the stage "arae" alone, this may be a .txt caption file in ImageCLEF's format.
         preset: "original", "paper", "small" or "tiny". By default the settings of `start_from`, else "small".
         config: A TOML file or a nested dictionary that overrides the preset.
-        stages: Some of "vqgan", "captioner", "features", "concepts", "arae" and "alignment". By default the
-            first four, as far as the data allows.
+        stages: Some of "vqgan", "captioner", "features", "concepts", "familiarity", "arae" and "alignment".
+            By default the first five, as far as the data allows.
         seed: Decides initial weights, data order and dropout, but not the splits.
         strategy: By default every worker of TF_CONFIG, else every visible GPU.
-        start_from: A model folder to fine-tune. Its stages that `stages` learn from are taken as they are.
+        start_from: A model to fine-tune, named as for `load`: "shipped", say. Its stages that `stages` learn
+            from are taken as they are.
     """
-    start = None if start_from is None else read_bundle(Path(start_from))
+    start = None if start_from is None else read_bundle(model_folder(start_from))
     settings = resolve_settings(preset or (start.settings if start else "small"), config, seed)
     wanted = None if stages is None else stage_names(stages)
     is_text = wanted == ["arae"] and Path(manifest).suffix.lower() == ".txt"

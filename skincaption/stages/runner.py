@@ -27,6 +27,7 @@ _RECIPES: dict[str, Callable[[Job], Stage]] = {
     "captioner": thomas.train_captioner,
     "features": thomas.train_features,
     "concepts": thomas.train_concepts,
+    "familiarity": thomas.fit_familiarity,
     "arae": spinks.train_arae,
     "alignment": spinks.train_alignment,
 }
@@ -44,7 +45,7 @@ class Runner:
     ) -> None:
         self._run, self._settings, self._start = RunFolder(out), settings, start
         self._workers = Workers(strategy or default_strategy())
-        self._data = RunData(manifest, settings.data, out / "cache", self._workers)
+        self._data = RunData(manifest, settings, out / "cache", self._workers)
         self._inputs = stage_inputs(settings, manifest, start)
 
     def train(self, wanted: Sequence[str]) -> Bundle:

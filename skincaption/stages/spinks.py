@@ -55,10 +55,11 @@ def train_alignment(job: Job) -> Stage:
     captions, examples = manifest.clean_captions, []
     for rows in (job.data.rows(split, captioned=True) for split in SPLITS):
         # No flips: captions can name left and right.
-        if settings.source == "pixels":
-            inputs = job.data.images(rows, settings.load_size, flips=False)
-        else:
-            inputs = job.data.derived("z_e", rows, job.lineage, job.model._all_features, flips=False)
+        inputs = (
+            job.data.images(rows, None, settings.load_size)
+            if settings.source == "pixels"
+            else job.data.derived("z_e", rows, job.lineage, job.model._all_features, None)
+        )
         examples.append(Examples([inputs, space._tokens(list(captions[rows.index]))]))
     with job.scope():
         arae = networks.new_arae(job.settings, space.network.vocabulary_size, space.network.length)

@@ -1,4 +1,4 @@
-"""The stages of Thomas et al.: VQ-GAN, captioner, feature autoencoder and concepts."""
+"""The stages of Thomas et al.: VQ-GAN, captioner, feature autoencoder and concepts; and our flag."""
 
 from dataclasses import replace
 
@@ -7,11 +7,14 @@ import tensorflow as tf
 
 from skincaption import concepts, files, networks, progress
 from skincaption.bundle import Stage
+from skincaption.config import VQGANSettings
 from skincaption.datasets import Examples
 from skincaption.errors import InputError
+from skincaption.familiarity import Familiarity
 from skincaption.images import from_network, tile, to_network
 from skincaption.layers._backend import in_graph
-from skincaption.losses import PerceptualLoss
+from skincaption.losses import PerceptualLoss, TextureLoss
+from skincaption.stages.data import for_each_copy
 from skincaption.stages.job import SPLITS, Job, steps_per_epoch
 from skincaption.tokenizer import Tokenizer
 from skincaption.tokens import UNKNOWN
@@ -19,16 +22,17 @@ from skincaption.training import CaptionTrainer, FeatureTrainer, VQGANTrainer
 from skincaption.training.loop import new_optimizer
 
 _PICTURED = 8
+_FAMILIAR_BATCH, _FAMILIAR_BATCHES = 24, 150
 
 
 def train_vqgan(job: Job) -> Stage:
     settings = job.settings.vqgan
-    perceptual = None
     with job.scope(settings.precision):
-        if settings.perceptual_weight:
-            weights = settings.perceptual_weights_file, settings.perceptual_channel_weights_file
-            perceptual = PerceptualLoss(settings.perceptual, *weights, settings.perceptual_blocks)
-    examples = [Examples([job.data.images(job.data.rows(split))]) for split in SPLITS]
+        perceptual = _perceptual_loss(settings)
+    training, validation = (
+        job.data.images(job.data.rows(split), settings.augmented_copies) for split in SPLITS
+    )
+    examples = [Examples([replace(training, crop=settings.crop_size)]), Examples([validation])]
     steps = steps_per_epoch(examples, settings)
     with job.scope(settings.precision):
         trainer = VQGANTrainer(
@@ -36,6 +40,7 @@ def train_vqgan(job: Job) -> Stage:
             networks.new_discriminator(job.settings),
             perceptual,
             perceptual_weight=settings.perceptual_weight,
+            l1_pooling=settings.l1_pooling,
             adversarial_loss=settings.adversarial_loss,
             adversarial_weight=settings.adversarial_weight,
             adaptive_weight=settings.adaptive_weight,
@@ -56,6 +61,15 @@ def train_vqgan(job: Job) -> Stage:
         tf.summary.image("vqgan/reconstructions", np.asarray(picture)[None])
 
     return replace(job.loop(trainer, trainer.vqvae, examples, settings), after_epoch=draw).run()
+
+
+def _perceptual_loss(settings: VQGANSettings) -> PerceptualLoss | TextureLoss | None:
+    network, blocks = (settings.perceptual, settings.perceptual_weights_file), settings.perceptual_blocks
+    if not settings.perceptual_weight:
+        return None
+    if settings.perceptual_compares == "texture":
+        return TextureLoss(*network, blocks)
+    return PerceptualLoss(*network, settings.perceptual_channel_weights_file, blocks)
 
 
 def train_captioner(job: Job) -> Stage:
@@ -82,8 +96,8 @@ def train_captioner(job: Job) -> Stage:
         tokens, cut = tokenizer.encode(list(captions[rows.index]), settings.max_tokens)
         if cut:
             progress.note(f"{cut} {split} captions are cut at captioner.max_tokens = {settings.max_tokens}")
-        codes = job.data.derived("codes", rows, job.lineage, job.model.encode)
-        examples.append(Examples([codes, job.data.labels(rows, tokens)]))
+        codes = job.data.derived("codes", rows, job.lineage, job.model.encode, settings.augmented_copies)
+        examples.append(Examples([codes, for_each_copy(tokens, codes)]))
 
     codebook = job.model.vqvae.quantizer.lookup(np.arange(job.settings.vqgan.codebook_size))
     with job.scope():
@@ -105,8 +119,10 @@ def train_captioner(job: Job) -> Stage:
 def train_features(job: Job) -> Stage:
     settings = job.settings.features
     examples = [
-        Examples([job.data.derived("z_e", job.data.rows(split), job.lineage, job.model._all_features)])
-        for split in SPLITS
+        Examples(
+            [job.data.derived("z_e", rows, job.lineage, job.model._all_features, settings.augmented_copies)]
+        )
+        for rows in map(job.data.rows, SPLITS)
     ]
     with job.scope():
         trainer = FeatureTrainer(job.started(networks.new_autoencoder(job.settings)), seed=job.settings.seed)
@@ -117,7 +133,10 @@ def train_features(job: Job) -> Stage:
 def train_concepts(job: Job) -> Stage:
     settings, manifest = job.settings.concepts, job.data.manifest
     splits = [job.data.rows(split) for split in SPLITS]
-    cached = [job.data.derived("w", rows, job.lineage, job.model.embed) for rows in splits]
+    cached = [
+        job.data.derived("w", rows, job.lineage, job.model.embed, settings.augmented_copies)
+        for rows in splits
+    ]
     training, validation = (latents[np.arange(len(latents))] for latents in cached)
     fitted = {}
     for name, definition in settings.define.items():
@@ -133,7 +152,7 @@ def train_concepts(job: Job) -> Stage:
                     f"and concepts.min_examples is {settings.min_examples}"
                 )
             fitted[name] = concepts.fit_concept(
-                training, job.data.labels(splits[0], classes[0]), settings.direction, (validation, classes[1])
+                training, for_each_copy(classes[0], training), settings.direction, (validation, classes[1])
             )
         except InputError as reason:
             progress.note(f"Skipping the concept '{name}': {reason}.")
@@ -145,3 +164,9 @@ def train_concepts(job: Job) -> Stage:
             "vocabulary": manifest.vocabulary.model_dump(mode="json"),
         },
     )
+
+
+def fit_familiarity(job: Job) -> Stage:
+    images = job.data.images(job.data.rows("train"), job.settings.familiarity.augmented_copies)
+    batches = Examples([images]).shuffled(_FAMILIAR_BATCH, _FAMILIAR_BATCHES, (job.settings.seed,))
+    return Stage(Familiarity.fit(images[batch] for batch in progress.track(batches, "familiarity")).weights)

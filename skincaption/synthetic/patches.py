@@ -38,11 +38,12 @@ class SyntheticPatch:
 
 
 def draw_patch(
-    seed: int | tuple[int, ...], size: int = 256, findings: dict[str, str] | None = None
+    seed: int | tuple[int, ...], size: int = 256, findings: dict[str, str] | None = None, varied: bool = False
 ) -> SyntheticPatch:
     """Draw one patch. Layers that `findings` leaves out get a random finding.
 
     Stain and shape depend on the seed alone, so one seed with other findings is the same piece of skin.
+    `varied` adds rete ridges and more kinds of cytoplasm and collagen, which makes the findings harder to tell.
     """
     finding_rng, anatomy_rng, shape_rng = np.random.default_rng(seed).spawn(3)
     keratins = {f"{thickness} {kind}".strip(): (thickness, kind) for thickness, kind in _KERATIN}
@@ -68,7 +69,7 @@ def draw_patch(
         [0.29, -0.05, -0.05, 0, 0], [0.35, 0.05, 0.15, 0.01, 6.3]
     )
     surface = level + tilt * across + dome * across**2 + wave * np.sin(9 * across + phase)
-    pixels, regions = tissue.Painter(shape_rng).paint(
+    pixels, regions = tissue.Painter(shape_rng, varied).paint(
         across * tissue.FIELD_UM, (down - surface) * tissue.FIELD_UM, anatomy
     )
     image = np.asarray(Image.fromarray(pixels).reduce(oversampling))
@@ -76,13 +77,13 @@ def draw_patch(
     return SyntheticPatch(image, mask, chosen, _vocabulary().format(chosen))
 
 
-def write_patches(out: PathLike, count: int, size: int = 256, seed: int = 0) -> Path:
+def write_patches(out: PathLike, count: int, size: int = 256, seed: int = 0, varied: bool = False) -> Path:
     """Write `count` independent patches, their masks and a manifest. Returns the manifest's path."""
     folder, rows = Path(out), []
     for name in ("images", "masks"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for index in progress.track(range(count), "Drawing synthetic skin"):
-        patch, name = draw_patch((seed, index), size), f"synthetic_{index:05d}.png"
+        patch, name = draw_patch((seed, index), size, varied=varied), f"synthetic_{index:05d}.png"
         Image.fromarray(patch.image).save(folder / "images" / name)
         Image.fromarray(patch.mask).save(folder / "masks" / name)
         slide = f"synthetic_{seed}_{index // _PATCHES_PER_SLIDE:04d}"

@@ -19,8 +19,6 @@ from skincaption.errors import InputError
 from skincaption.files import PathLike
 from skincaption.synthetic import tissue
 
-__all__ = ["SyntheticSection"]
-
 _TILE = 256
 _LEVEL_FACTOR = 4
 _ZONE_UM = 800.0

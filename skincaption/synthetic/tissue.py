@@ -73,15 +73,20 @@ class Anatomy:
 
 
 class Painter:
-    """One specimen's stain and random textures, which owe nothing to its findings."""
+    """One specimen's stain and random textures, which owe nothing to its findings.
 
-    def __init__(self, rng: np.random.Generator) -> None:
+    `varied` adds what healthy skin differs in: rete ridges, paler or pinker cytoplasm, and solid collagen.
+    """
+
+    def __init__(self, rng: np.random.Generator, varied: bool = False) -> None:
         self._table = rng.random((_TABLE_SIDE, _TABLE_SIDE), np.float32)
         self._haematoxylin = (_HAEMATOXYLIN * rng.uniform(0.8, 1.2) * rng.uniform(0.93, 1.07, 3)).astype("f4")
         self._eosin = (_EOSIN * rng.uniform(0.8, 1.2) * rng.uniform(0.93, 1.07, 3)).astype("f4")
         self._ridge_um, self._ridge_phase = rng.uniform(50, 110), rng.uniform(0, 2 * np.pi)
         self._ridge_depth_um = rng.uniform(1, 7)
         self.glass = (rng.uniform(236, 250) + rng.uniform(-5, 5, 3)).astype("f4")
+        variety: list[float] = rng.uniform(0, [50, 0.3, 0.3, 0.9]).tolist() if varied else [0.0] * 4
+        self._rete_um, self._pallor, self._pinkness, self._solidity = variety
 
     def paint(self, along: np.ndarray, depth: np.ndarray, anatomy: Anatomy) -> tuple[np.ndarray, np.ndarray]:
         """The uint8 RGB colour and the `Region` at each position."""
@@ -90,6 +95,10 @@ class Painter:
         base = anatomy.epidermis_um + self._ridge_depth_um * np.sin(
             2 * np.pi * along / self._ridge_um + self._ridge_phase
         )
+        if self._rete_um:
+            base += self._rete_um * np.clip(
+                2.2 * self._smooth(along / 26, np.zeros_like(along), 14) - 0.6, 0, 1
+            )
         regions = (depth >= top).astype(np.uint8) + (depth >= 0) + (depth >= base)
 
         pixels = np.empty((*depth.shape, 3), np.uint8)
@@ -128,13 +137,14 @@ class Painter:
         crowded = self._dots((along + wobble) / 10.5, (depth + 2 * wobble) / 11.5, 0.4, 0.92, 7)
         rims = 0.35 * np.exp(-depth / 3) + 0.25 * share**8
         blue = 0.48 + rims + 0.65 * regular * (1 - atypical) + (0.1 + 0.8 * crowded) * atypical
-        return blue, 0.3 + 0.12 * self._smooth(along / 9, depth / 9, 8)
+        return blue - self._pallor, self._pinkness + 0.3 + 0.12 * self._smooth(along / 9, depth / 9, 8)
 
     def _dermis(
         self, along: np.ndarray, depth: np.ndarray, _: np.ndarray, anatomy: Anatomy
     ) -> tuple[np.ndarray, np.ndarray]:
         drift = 16 * self._smooth(along / 30, depth / 30, 9)
         fibres = np.clip(2.4 * self._smooth(along / 20, (depth + drift) / 3.5, 10) - 0.5, 0, 1)
+        fibres += self._solidity * (0.6 - fibres) * (self._smooth(along / 60, depth / 45, 15) < 0.7)
         elastosis = 0.2 + 0.14 * self._smooth(along / 14, depth / 12, 11)
         fibroblasts = self._dots(along / 24, (depth + drift) / 11, 0.17, 0.3, 12)
         lymphocytes = self._dots(

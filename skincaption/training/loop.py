@@ -21,6 +21,7 @@ from skincaption.errors import TrainingError
 from skincaption.tables import write_table
 from skincaption.training.checkpoints import Checkpoints
 from skincaption.training.interruption import deferred_signals
+from skincaption.training.muon import ConvolutionMuon
 from skincaption.training.trainer import Trainer
 from skincaption.training.workers import Workers
 
@@ -48,9 +49,8 @@ def learning_rate(schedule: Schedule, steps_per_epoch: int) -> Any:
 
 def new_optimizer(schedule: Schedule, steps_per_epoch: int, decays: bool = True) -> keras.Optimizer:
     decay = schedule.weight_decay if decays and schedule.weight_decay else None
-    return keras.optimizers.Adam(
-        learning_rate(schedule, steps_per_epoch), *schedule.betas, weight_decay=decay
-    )
+    kind = ConvolutionMuon if getattr(schedule, "optimizer", None) == "muon" else keras.optimizers.Adam
+    return kind(learning_rate(schedule, steps_per_epoch), *schedule.betas, weight_decay=decay)
 
 
 @dataclass

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from skincaption import losses
-from skincaption.layers._backend import Tensor
+from skincaption.layers._backend import Tensor, through
 from skincaption.models import VQVAE, PatchGAN
 from skincaption.training.replicas import dense, example_count, sum_over_replicas
 from skincaption.training.trainer import Trainer, network_pixels
@@ -22,7 +22,8 @@ class VQGANTrainer(Trainer):
     is L1 + weighted perceptual: unlike the adversarial terms, it can be compared between epochs.
 
     Args:
-        perceptual: A `PerceptualLoss`, or None to leave that term out.
+        perceptual: A `PerceptualLoss` or a `TextureLoss`, or None to leave that term out.
+        l1_pooling: Average squares of this side before the L1 term, which then does not punish texture.
         adversarial_loss: "non_saturating" or "hinge".
         adaptive_weight: Also scale the adversarial term by `losses.adaptive_weight`.
         warmup_steps: Steps before the discriminator takes part.
@@ -43,6 +44,7 @@ class VQGANTrainer(Trainer):
         perceptual: Callable[[Tensor, Tensor], Tensor] | None = None,
         *,
         perceptual_weight: float = 1.0,
+        l1_pooling: int = 1,
         adversarial_loss: str = "non_saturating",
         adversarial_weight: float = 1.0,
         adaptive_weight: bool = False,
@@ -57,7 +59,7 @@ class VQGANTrainer(Trainer):
         self.perceptual_weight, self.adversarial_loss = perceptual_weight, adversarial_loss
         self.adversarial_weight, self.adaptive_weight = adversarial_weight, adaptive_weight
         self.warmup_steps, self.ramp_steps = warmup_steps, ramp_steps
-        self.micro_batch_size = micro_batch_size
+        self.micro_batch_size, self.l1_pooling = micro_batch_size, l1_pooling
         self.usage = CodeUsage(vqvae.quantizer.codebook_size)
 
     @property
@@ -175,7 +177,10 @@ class _Pass:
 
     def reconstruction_sums(self) -> dict[str, Tensor]:
         trainer = self.trainer
-        l1 = tf.reduce_sum(losses.l1_loss(self.real, self.fake))
+        errors, side = self.real - self.fake, trainer.l1_pooling
+        if side > 1:
+            errors = through([lambda pixels: tf.nn.avg_pool2d(pixels, side, side, "VALID")], errors)
+        l1 = tf.reduce_sum(losses.l1_loss(errors, 0.0))
         perceptual = tf.reduce_sum(trainer.perceptual(self.real, self.fake) if trainer.perceptual else 0.0)
         loss = l1 + trainer.perceptual_weight * perceptual
         return {"loss": loss, "l1": l1, "perceptual": perceptual, "embedding": tf.reduce_sum(self.embedding)}
