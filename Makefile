@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint browser
 
 demo: .venv/installed
 	$(BIN)/skincaption demo --out demo
 
 # Tracing graphs takes one core, so two test processes with a thread each beat one with two.
-test: lint
+test: lint browser
 	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --durations 15
 
 lint: .venv/installed
@@ -16,7 +16,13 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The report is tested in Chromium: the system's if there is one, Debian's if we may install it, else Playwright's.
+browser: .venv/installed
+	command -v chromium || (test -w /var/lib/apt && apt-get -qq update && apt-get -qq install chromium >/dev/null) \
+		|| $(BIN)/playwright install chromium
+
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --no-compile --editable ".[test]"
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test]"
 	touch $@

@@ -1,13 +1,9 @@
 """Describe skin histology in a pathologist's words, and show why. For research, not diagnosis."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-
-# TensorFlow leaves its faster CPU kernels off on some processors, and reads this only when it is imported.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
 # Imported on first use, because TensorFlow takes seconds to load.
 _HOMES = {

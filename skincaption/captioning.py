@@ -15,7 +15,7 @@ from skincaption.tokenizer import Tokenizer, whole_tokens
 from skincaption.tokens import END, PADDING, START, UNKNOWN
 
 DECODINGS = ("greedy", "beam", "vocabulary")
-BATCH = 64
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,9 @@ class Captioner:
             raise InputError(f"There is no decoding '{decoding}'. Choose from {', '.join(DECODINGS)}.")
         if decoding == "vocabulary" and not self.is_controlled:
             raise InputError("This model learnt free text, not a vocabulary. Use greedy or beam decoding.")
-        batches = (codes[start : start + BATCH] for start in range(0, len(codes), BATCH))
-        return [caption for batch in batches for caption in self._caption_batch(batch, decoding, beams)]
+        return [
+            caption for batch in in_batches(codes) for caption in self._caption_batch(batch, decoding, beams)
+        ]
 
     def tokens(self, captions: Sequence[str]) -> np.ndarray:
         return self.tokenizer.encode(captions, self.network.max_tokens)[0]
@@ -146,11 +147,14 @@ class Captioner:
         return captions
 
 
+def in_batches(rows: np.ndarray, size: int = _BATCH) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
 def teacher_forced_accuracy(logits: Callable[..., Tensor], inputs: np.ndarray, tokens: np.ndarray) -> float:
     """The share of tokens predicted from the true ones before them. An unknown word is never right."""
     right = 0
-    for start in range(0, len(tokens), BATCH):
-        batch = tokens[start : start + BATCH]
-        predicted = np.argmax(logits(inputs[start : start + BATCH], batch[:, :-1]), axis=-1)
+    for given, batch in zip(in_batches(inputs), in_batches(tokens), strict=True):
+        predicted = np.argmax(logits(given, batch[:, :-1]), axis=-1)
         right += np.sum((predicted == batch[:, 1:]) & (predicted > UNKNOWN))
     return float(right / np.sum(tokens[:, 1:] != PADDING))

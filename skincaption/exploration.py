@@ -70,7 +70,7 @@ class _Explorer:
         yield "reconstructions", report.image_rows(rows)
         yield from self._codebook_figures()
         if "captioner" in model.stages:
-            yield from self._caption_figures(routes["vqgan"])
+            yield from self._caption_figures()
         if "features" in model.stages and len(self.training) >= LEAST_POINTS:
             yield from self._map_figures()
         if "concepts" in model.stages and model._concepts:
@@ -99,20 +99,14 @@ class _Explorer:
         rows = {label: model.decode(ranked[..., rank]) for rank, label in enumerate(_RANKS[:size])}
         yield "nearest_codes", report.image_rows({"Original": self.examples} | rows)
 
-    def _caption_figures(self, codes: np.ndarray) -> Figures:
+    def _caption_figures(self) -> Figures:
         if len(captioned := self.tested[self.tested["caption"] != ""][:_EXAMPLES]):
             images, truth = self._pixels(captioned), list(self.manifest.clean_captions[captioned.index])
             yield (
                 "captions",
                 report.caption_examples(images, truth, [c.text for c in self.model.caption(images)]),
             )
-        yield (
-            "attention",
-            report.attention_maps(
-                self.examples[:4],
-                self.model._captioner.attention(codes[:4], self.model.caption(self.examples[:4])),
-            ),
-        )
+        yield "attention", report.attention_maps(self.examples[:4], self.model.attention(self.examples[:4]))
 
     def _map_figures(self) -> Figures:
         model = self.model

@@ -1,5 +1,7 @@
 """Pixels: uint8 RGB at every public boundary, [-1, 1] inside the networks."""
 
+import base64
+import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -74,6 +76,11 @@ def tile(rows: Sequence[Sequence[np.ndarray] | np.ndarray]) -> Image.Image:
     """Rows of equally sized images as one picture, with white lines between."""
     padded = [[np.pad(cell, ((1, 1), (1, 1), (0, 0)), constant_values=255) for cell in row] for row in rows]
     return Image.fromarray(np.vstack([np.hstack(row) for row in padded]))
+
+
+def data_url(picture: Image.Image, kind: str, **options: Any) -> str:
+    picture.save(buffer := io.BytesIO(), kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _open(source: ImageLike) -> Image.Image:

@@ -1,23 +1,33 @@
 """What a user holds: a trained model that captions, encodes and edits images."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from html import escape
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from keras import ops
+from PIL import Image
 
 from skincaption import concepts, networks
 from skincaption.bundle import Bundle, Stage, read_bundle, write_bundle
-from skincaption.captioning import Caption, Captioner
+from skincaption.captioning import Caption, Captioner, in_batches
 from skincaption.config import ConceptDefinition, Settings
 from skincaption.errors import InputError
 from skincaption.familiarity import Familiarity
 from skincaption.files import PathLike
 from skincaption.grammar import Vocabulary
-from skincaption.images import ImageLike, Images, as_sequence, from_network, read_batches, to_network
+from skincaption.images import (
+    ImageLike,
+    Images,
+    as_sequence,
+    data_url,
+    from_network,
+    read_batches,
+    to_network,
+)
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.locations import model_folder
 from skincaption.models import VQVAE, FeatureAutoencoder
@@ -33,10 +43,19 @@ class Edit:
     """An edited image and its caption. The baseline took the same trip through the autoencoder unedited,
     so that what the autoencoder loses is not mistaken for the edit."""
 
-    image: np.ndarray
+    image: np.ndarray = field(repr=False)
     caption: Caption | None
-    baseline_image: np.ndarray
+    baseline_image: np.ndarray = field(repr=False)
     baseline_caption: Caption | None
+
+    def _repr_html_(self) -> str:
+        pairs = ("Baseline", self.baseline_image, self.baseline_caption), ("Edited", self.image, self.caption)
+        figures = "".join(
+            f'<figure style="width: 256px; margin: 0"><img src="{data_url(Image.fromarray(image), "png")}" '
+            f'width="256" alt="{name}"><figcaption><b>{name}.</b> {escape(str(caption or ""))}</figcaption></figure>'
+            for name, image, caption in pairs
+        )
+        return f'<div style="display: flex; gap: 12px">{figures}</div>'
 
 
 class Model:
@@ -101,6 +120,15 @@ class Model:
         captions = reader.caption(self._reader_inputs(method, sources), decoding, beams)
         return [replace(one, flag=flag) for one, flag in zip(captions, self._flags(sources), strict=True)]
 
+    def attention(self, images: Images) -> list[list[tuple[str, np.ndarray]]]:
+        """For each image, the transformer's first three sentences, each with a map of where it looked."""
+        batches = in_batches(self.encode(images), self._batch_size)
+        return [
+            maps
+            for codes in batches
+            for maps in self._captioner.attention(codes, self._captioner.caption(codes))
+        ]
+
     def encode(self, images: Images) -> np.ndarray:
         """Integer codes, (n, 16, 16) with every preset."""
         return _each(self._quantize, self._features(images))
@@ -111,7 +139,10 @@ class Model:
         is_batch = codes.ndim == 3 and codes.size and codes.dtype.kind in "iu"
         if not is_batch or codes.min() < 0 or codes.max() >= size:
             raise InputError(f"Codes must be integers from 0 to {size - 1}, of shape (n, rows, columns).")
-        return _each(lambda batch: from_network(self._decode(batch)), self._batches(codes.astype(np.int32)))
+        return _each(
+            lambda batch: from_network(self._decode(batch)),
+            in_batches(codes.astype(np.int32), self._batch_size),
+        )
 
     def embed(self, images: Images) -> np.ndarray:
         """The latent vectors w, (n, 512) with every preset."""
@@ -180,7 +211,7 @@ class Model:
         w, width = np.asarray(w, np.float32), self.settings.features.latent_width
         if w.ndim != 2 or w.shape[1] != width or not len(w) or not np.isfinite(w).all():
             raise InputError(f"w must be finite numbers of shape (n, {width}); these have shape {w.shape}.")
-        return _each(lambda batch: self._quantize(self._from_latent(batch)), self._batches(w))
+        return _each(lambda batch: self._quantize(self._from_latent(batch)), in_batches(w, self._batch_size))
 
     def _codes_by_route(self, images: Images) -> dict[str, np.ndarray]:
         """Codes straight from the encoder and, if the model has it, through the feature autoencoder."""
@@ -239,9 +270,6 @@ class Model:
                 f"There is no concept '{name}'. The model has: {', '.join(self._concepts) or 'none'}."
             )
         return self._concepts[name]
-
-    def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
-        return [rows[start : start + self._batch_size] for start in range(0, len(rows), self._batch_size)]
 
     @property
     def _concepts(self) -> dict[str, concepts.Concept]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from skincaption.captioning import BATCH, Caption, teacher_forced_accuracy
+from skincaption.captioning import Caption, in_batches, teacher_forced_accuracy
 from skincaption.errors import InputError
 from skincaption.grammar import Vocabulary
 from skincaption.layers._backend import Tensor, in_graph
@@ -80,4 +80,4 @@ class TextCodeReader:
 
 
 def _in_batches(function: Callable[[np.ndarray], Tensor], rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([function(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH)])
+    return np.concatenate([function(batch) for batch in in_batches(rows)])

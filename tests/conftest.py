@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import skincaption as sc
@@ -13,6 +14,7 @@ from skincaption.cli import main
 from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as the command line does
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -89,16 +91,30 @@ def micro_config():
 
 
 @pytest.fixture(scope="session")
-def micro_manifest(tmp_path_factory):
-    return write_patches(tmp_path_factory.mktemp("micro"), 60, size=32)
+def once(tmp_path_factory):
+    """Makes a folder in whichever test process first needs it."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def made(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return made
 
 
 @pytest.fixture(scope="session")
-def micro_run(micro_manifest, micro_config, tmp_path_factory):
-    """A finished run of all six stages. Copy it before changing it."""
-    out = tmp_path_factory.mktemp("runs") / "micro"
-    sc.train(micro_manifest, out, "tiny", micro_config, STAGES)
-    return out
+def micro_manifest(once):
+    return once("micro-data", lambda out: write_patches(out, 60, size=32)) / "manifest.csv"
+
+
+@pytest.fixture(scope="session")
+def micro_run(micro_manifest, micro_config, once):
+    """A finished run of every stage. Copy it before changing it."""
+    return once("micro-run", lambda out: sc.train(micro_manifest, out, "tiny", micro_config, STAGES))
 
 
 @pytest.fixture(scope="session")

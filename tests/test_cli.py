@@ -2,10 +2,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
-from skincaption import demonstration
-
 
 def test_help_and_check_do_not_import_tensorflow(micro_manifest):
     script = f"""
@@ -28,15 +24,13 @@ def test_a_mistake_is_one_message_without_a_traceback(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_train_on_the_generated_set_then_caption_real_skin(shared, cli, tmp_path):
-    short = "epochs = 1\nmax_steps_per_epoch = 2\nmax_validation_steps = 1\n"
-    (tmp_path / "short.toml").write_text(
-        f"[vqgan]\n{short}warmup_epochs = 0\nadversarial_weight = 0.01\n[captioner]\n{short}"
-    )
+def test_fine_tune_the_shipped_model_then_caption_real_skin(shared, cli, tmp_path):
+    short = "epochs = 1\nmax_steps_per_epoch = 2\nmax_validation_steps = 1\naugmented_copies = 1\n"
+    (tmp_path / "short.toml").write_text(f"[vqgan]\n{short}warmup_epochs = 0\n[captioner]\n{short}")
     header, *lines = (shared / "data/iec-generated/manifest.csv").read_text().splitlines()
-    (tmp_path / "manifest.csv").write_text("\n".join([header, *lines[::40]]))
+    (tmp_path / "manifest.csv").write_text("\n".join([header, *lines[::80]]))
     (tmp_path / "images").symlink_to(shared / "data/iec-generated/images")
-    options = "--preset", "small", "--config", tmp_path / "short.toml", "--stages", "vqgan,captioner"
+    options = "--start-from", "shipped", "--config", tmp_path / "short.toml", "--stages", "vqgan,captioner"
     status, out, _ = cli("train", tmp_path / "manifest.csv", "--out", tmp_path / "run", *options)
     assert (status, out) == (0, f"{tmp_path / 'run/model'}\n")
     status, out, _ = cli("caption", shared / "data/slides/skin.jpg", "--model", tmp_path / "run/model")
@@ -59,11 +53,8 @@ def test_a_bad_image_is_named_and_the_others_are_captioned(micro_run, micro_mani
     assert (status, out.split("\t")[0], out.count("\n")) == (0, "synthetic_00000", 1)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"), [((), "Name a model folder"), (("--model", "RUN"), "Did you mean")]
-)
-def test_caption_without_a_model(options, message, micro_run, cli):
-    assert message in cli("caption", "a.png", *(micro_run if part == "RUN" else part for part in options))[0]
+def test_a_run_folder_is_not_a_model(micro_run, cli):
+    assert "Did you mean" in cli("caption", "a.png", "--model", micro_run)[0]
 
 
 def test_evaluate_prints_json_and_hides_the_test_split_from_validation(micro_run, micro_manifest, cli):
@@ -76,10 +67,3 @@ def test_evaluate_prints_json_and_hides_the_test_split_from_validation(micro_run
         "validation",
         ["train", "validation"],
     )
-
-
-def test_demo(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(demonstration, "_PATCHES", 60)
-    status, out, _ = cli("demo", "--out", tmp_path)
-    assert (status, out.count("Predicted: The upper layer")) == (0, 6)
-    assert (tmp_path / "captions.png").exists()

@@ -63,6 +63,7 @@ CASES = [
     Case(layers.TransformerDecoderBlock, {"width": 8, "heads": 2}, (SEQUENCES, SEQUENCES[:, :3, :4])),
     Case(models.Encoder, CONVOLUTIONAL | {"pixel_block": 2}, (IMAGES,)),
     Case(models.Decoder, CONVOLUTIONAL | {"pixel_block": 2}, (FEATURES,)),
+    Case(models.Decoder, CONVOLUTIONAL | {"groups": None, "attention": False}, (FEATURES,), "Unnormalised"),
     Case(models.VQVAE, CONVOLUTIONAL | {"codebook_size": 2, "attention": False}, (IMAGES[:, :4, :4],)),
     Case(models.PatchGAN, {"filters": 4, "halvings": 1, "groups": 2}, (IMAGES,)),
     Case(

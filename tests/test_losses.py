@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from skincaption import InputError, losses
+from skincaption.synthetic import draw_patch
 
 REAL, FAKE = np.array([[2.0, 0.0], [-1.0, -1.0]], "float32"), np.array([[-2.0, 0.5], [1.0, 1.0]], "float32")
 
@@ -25,6 +26,18 @@ def test_perceptual_loss_is_zero_only_for_the_same_image(backbone, seeded_vgg):
     image, noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 1, 32, 32, 3)).astype("float32")
     same, near, far = loss(image.repeat(3, 0), np.concatenate([image, image + noise / 10, image + noise]))
     assert same < 1e-6 < near < far
+
+
+def test_texture_loss_prefers_other_nuclei_to_none_and_punishes_a_grid():
+    tissue = draw_patch(0, findings={"epidermis": "full-thickness dysplasia"}).image / np.float32(127.5) - 1
+    target, elsewhere = tissue[120:184, :64], tissue[120:184, 100:164]
+    flat = np.zeros_like(target) + target.mean(axis=(0, 1))
+    grid = elsewhere + 0.1 * (np.indices((64, 64, 1)).sum(axis=0) % 2).astype("float32") - 0.05
+    targets, predictions = np.stack([target] * 4), np.stack([target, elsewhere, flat, grid])
+    same, moved, blurred, gridded = losses.TextureLoss("hf://timm/resnet18.a1_in1k")(targets, predictions)
+    assert same < 1e-3 < moved < min(blurred, gridded)
+    pixelwise = losses.l2_loss(targets, predictions)
+    assert pixelwise[2] < pixelwise[1]
 
 
 def test_missing_weights_are_never_replaced_by_random_ones(tmp_path, monkeypatch):

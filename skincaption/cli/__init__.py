@@ -25,6 +25,8 @@ for model_command in (training.check, training.train, analysis.evaluate, analysi
 
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # TensorFlow leaves its faster CPU kernels off on some processors. Only here is the process ours to set up.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
     try:
         app(prog_name="skincaption")

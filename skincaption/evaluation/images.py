@@ -14,7 +14,7 @@ from skincaption.errors import InputError
 from skincaption.evaluation.selection import Selection
 from skincaption.files import PathLike
 from skincaption.images import read_batches
-from skincaption.layers._backend import Tensor, in_graph
+from skincaption.layers._backend import Tensor, in_graph, through
 from skincaption.losses.backbones import feature_pyramid, keras_application
 from skincaption.metrics import frechet_distance, kernel_distance
 from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
@@ -39,13 +39,13 @@ class FeatureNetwork:
             network = keras_application(keras.applications.InceptionV3, name, weights_file, pooling="avg")
             self.description = f"Keras InceptionV3, weights: {weights_file or 'ImageNet'}"
             self.extract = in_graph(
-                lambda batch: network(ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
+                lambda batch: through([network], ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
             )
         elif name.startswith("hf://") or "/" in name:
             pyramid, normalise = feature_pyramid(name, None, None)
             self.description = f"{name}, last block"
             self.extract = in_graph(
-                lambda batch: ops.mean(pyramid(normalise(network_pixels(batch)))[-1], axis=(1, 2))
+                lambda batch: ops.mean(through([pyramid], normalise(network_pixels(batch)))[-1], axis=(1, 2))
             )
         else:
             raise InputError(

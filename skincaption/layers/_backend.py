@@ -1,6 +1,7 @@
 """What only TensorFlow needs, and `keras.ops` cannot say. On other back ends these change nothing."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,16 +20,27 @@ def gather_over_replicas(values: Tensor) -> Tensor:
 def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: Any) -> Tensor:
     """Call `layers` in turn. They must treat each row alone.
 
-    A short batch can leave a replica empty, and oneDNN's convolutions then return the wrong shape. Such a
-    replica gets a blank row, which is dropped from the result.
+    oneDNN's convolutions return the wrong shape for an empty batch, which a replica can be left with. On some
+    processors they take 200 times as long for a batch of one. Such batches get blank rows for the trip.
     """
     rows = keras.ops.shape(batch)[0]
-    if is_guarded := _one_of_several_replicas() is not None:
-        blank = keras.ops.zeros((1 - keras.ops.minimum(rows, 1), *keras.ops.shape(batch)[1:]), batch.dtype)
+    least = 2 if _forces_onednn() else int(_one_of_several_replicas() is not None)
+    if is_guarded := least and (batch.shape[0] or 0) < least:
+        blank = keras.ops.zeros(
+            (least - keras.ops.minimum(rows, least), *keras.ops.shape(batch)[1:]), batch.dtype
+        )
         batch = keras.ops.concatenate([batch, blank])
     for layer in layers:
         batch = layer(batch, **options)
     return keras.tree.map_structure(lambda result: result[:rows], batch) if is_guarded else batch
+
+
+def _forces_onednn() -> bool:
+    if keras.backend.backend() != "tensorflow" or os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":
+        return False
+    import tensorflow as tf
+
+    return not tf.config.get_visible_devices("GPU")
 
 
 def _one_of_several_replicas() -> Any:

@@ -1,7 +1,5 @@
 """`report.html`: one file that holds its own pictures, style and script."""
 
-import base64
-import io
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +14,7 @@ from PIL import Image
 
 from skincaption import files
 from skincaption.grammar import TissueLayer
+from skincaption.images import data_url
 from skincaption.slides.chart import Place, SlideChart
 
 # The stops of each slider, in standard deviations.
@@ -36,6 +35,7 @@ _DISTINCT = (
 )
 _PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 1_000_000, 500
 _SHOWN_PROBABILITY = 0.001
+_LONGEST_WEBP = 16383
 
 Colours = Mapping[str, Mapping[str, str]]
 
@@ -161,7 +161,7 @@ def _patch(row: dict[str, Any], reading: Reading, place: Place, captions: dict[s
         "image": reading.image,
         "reconstruction": reading.reconstruction,
         "attention": [
-            (sentence, _data_url(_shades(weights), "png")) for sentence, weights in reading.attention
+            (sentence, data_url(_shades(weights), "png")) for sentence, weights in reading.attention
         ],
         "edits": reading.edits,
         "editCaptions": [captions.setdefault(text, len(captions)) for text in reading.edit_captions],
@@ -179,16 +179,11 @@ def _shades(weights: np.ndarray) -> Image.Image:
 
 
 def _within(picture: Image.Image, most_bytes: float) -> str:
-    url, shrunk = _data_url(picture, "jpeg", quality=80, optimize=True), picture
-    while (excess := 0.75 * len(url) / most_bytes) > 1 and min(shrunk.size) > 8:
-        # The first round only lowers the quality. WebP allows 16,383 px, and has a far smaller header.
-        scale = min(0.92 / excess**0.4, 16000 / max(shrunk.size)) if shrunk is not picture else 1
-        scale = min(scale, 16000 / max(shrunk.size), (4 / excess) ** 0.35)
-        shrunk = picture.resize([max(round(side * scale), 1) for side in shrunk.size], Image.Resampling.BOX)
-        url = _data_url(shrunk, "webp", quality=45, method=2)
+    """As a good JPEG if that fits; else as WebP, at a size that does."""
+    url, scale = data_url(picture, "jpeg", quality=80), min(_LONGEST_WEBP / max(picture.size), 1)
+    scale *= min(3 * most_bytes / (0.75 * len(url)), 1) ** 0.4
+    while 0.75 * len(url) > most_bytes and min(picture.size) * scale >= 8:
+        shrunk = picture.resize([round(side * scale) for side in picture.size], Image.Resampling.BICUBIC)
+        url = data_url(shrunk, "webp", quality=45, method=2)
+        scale *= 0.95 * (most_bytes / (0.75 * len(url))) ** 0.4
     return url
-
-
-def _data_url(picture: Image.Image, kind: str, **options: Any) -> str:
-    picture.save(buffer := io.BytesIO(), kind, **options)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from skincaption.report.style import COLOURS, WIDTH, new_figure, styled, title_of, wrapped
+from skincaption.report.style import COLOURS, WIDTH, ShownFigure, new_figure, styled, title_of, wrapped
 
 _CELL, _GAP = 0.26, 0.7
 
@@ -52,7 +52,10 @@ def confusion_matrices(confusion: Mapping[str, Any]) -> Figure:
         min(len(label), 60) for matrix in confusion.values() for label in matrix["labels"]
     )
     width, height = margin + _CELL * max(sizes) + 0.9, sum(_CELL * size + _GAP for size in sizes)
-    figure, tops = Figure((width, height)), height - 0.25 - np.cumsum([0, *(_CELL * np.array(sizes) + _GAP)])
+    figure, tops = (
+        ShownFigure((width, height)),
+        height - 0.25 - np.cumsum([0, *(_CELL * np.array(sizes) + _GAP)]),
+    )
 
     def placed(left: float, top: float, across: float, down: float) -> Axes:
         return figure.add_axes((left / width, (top - down) / height, across / width, down / height))

@@ -1,5 +1,6 @@
 """One look for every figure: two columns of a journal wide, with text that is legible in print."""
 
+import io
 import textwrap
 from pathlib import Path
 
@@ -32,8 +33,16 @@ styled = matplotlib.rc_context(
 )
 
 
+class ShownFigure(Figure):
+    """Jupyter shows a plain figure only once pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+        return buffer.getvalue()
+
+
 def new_figure(height: float, width: float = WIDTH) -> Figure:
-    figure = Figure((width, height), layout="constrained")
+    figure = ShownFigure((width, height), layout="constrained")
     figure.set_layout_engine("constrained", w_pad=0.02, h_pad=0.02, wspace=0, hspace=0)
     return figure
 

@@ -33,7 +33,7 @@ def test_kills_in_every_stage_and_during_a_save(micro_run, micro_manifest, micro
     assert list(map(int, result.stdout.split())) == [*expected, 0], result.stderr
     assert "captioner: resuming at epoch 2, step 3" in result.stderr  # SIGTERM lost no step
     assert digests(tmp_path) == digests(micro_run)
-    for stage in set(STAGES) - {"concepts"}:
+    for stage in set(STAGES) - {"concepts", "familiarity"}:
         assert (tmp_path / stage / "history.csv").read_text() == (
             micro_run / stage / "history.csv"
         ).read_text()

@@ -70,7 +70,13 @@ def test_other_data_is_refused_by_name(run, rewrite, config):
 def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, config):
     shutil.rmtree(run / "vqgan")
     config["vqgan"]["epochs"] = 1
-    assert sc.train(micro_manifest, run, "tiny", config, "vqgan").stages == ("vqgan", "arae", "alignment")
+    model = sc.train(micro_manifest, run, "tiny", config, "vqgan")
+    assert model.stages == (
+        "vqgan",
+        "familiarity",
+        "arae",
+        "alignment",
+    )
     assert not list(run.glob("model/captioner-*"))
     stages = sc.train(micro_manifest, run, "tiny", config, "features")._bundle.stages
     assert stages["features"].trained_on == stages["vqgan"].digest

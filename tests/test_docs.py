@@ -1,0 +1,118 @@
+"""Runs each page's code blocks in order, among small files of the names that they use."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+import skincaption as sc
+from skincaption import locations
+from skincaption.bundle import read_bundle
+from skincaption.config import resolve_settings
+from skincaption.schema import read_toml
+from skincaption.synthetic import SyntheticSection, draw_patch
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("data_specs/*.md"))]
+# A block after such a comment is left out. It says why.
+BLOCK = re.compile(r"(<!-- not run: .* -->\n)?```(\w+)\n((?s:.*?))```")
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory, micro_manifest, micro_run):
+    folder = shutil.copytree(micro_manifest.parent, tmp_path_factory.mktemp("docs") / "desk")
+    shutil.copytree(micro_run, folder / "run")
+    for seed, name in enumerate(("case", "b", "c", "d", "e")):
+        SyntheticSection(seed, length_um=700, mpp=2).write(folder / f"{name}.svs")
+    Image.fromarray(SyntheticSection(length_um=700, mpp=0.5).paint(0, 0, 2400, 2000)).save(
+        folder / "photo.jpg"
+    )
+    for seed, name in enumerate(("patch", "other")):
+        Image.fromarray(draw_patch(seed).image).save(folder / f"{name}.png")
+    for name in ("inked", "clean"):
+        (folder / name).mkdir()
+        for seed in range(4):
+            Image.fromarray(draw_patch((seed, ord(name[0])), 16).image).save(folder / name / f"{seed}.png")
+
+    rows = pd.read_csv(micro_manifest)
+    lines = [
+        f"{Path(image).stem}\t{caption}\n"
+        for image, caption in zip(rows["image"], rows["caption"], strict=True)
+    ]
+    for name, part in {"captions": lines, "train": lines[:40], "test": lines[40:]}.items():
+        (folder / f"{name}.txt").write_text("".join(part))
+    (folder / "captions").mkdir()
+    (folder / "captions/synthetic.txt").write_text(f"00001: {rows['caption'][1]}\n")
+    return folder
+
+
+@pytest.fixture
+def shrunk(monkeypatch, micro_run, micro_config):
+    """Whatever a page trains is as small as the micro run, and that stands in for the shipped model."""
+
+    def resolve(preset, config, seed):
+        resolve_settings(preset, config, seed)
+        return read_bundle(micro_run / "model").settings
+
+    monkeypatch.setattr("skincaption.stages.run.resolve_settings", resolve)
+    monkeypatch.setattr(locations, "SHIPPED", micro_run / "model")
+
+
+def type_captions():
+    """What a reader does in a spreadsheet between two commands."""
+    if (manifest := Path("patches/manifest.csv")).exists():
+        rows = pd.read_csv(manifest)
+        rows.assign(caption=[draw_patch(row, 16).caption for row in rows.index]).to_csv(manifest, index=False)
+
+
+def run_commands(text, cli):
+    for line in text.replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line, comments=True)
+        assert program == "skincaption", line
+        expanded = [name for word in words for name in (sorted(Path().glob(word)) if "*" in word else [word])]
+        assert cli(*expanded)[0] == 0, line
+        type_captions()
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.stem
+)
+def test_the_code_blocks_run(page, desk, shrunk, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    names = {}
+    for excuse, language, text in BLOCK.findall(page.read_text()):
+        if excuse:
+            continue
+        Path("block").write_text(text)
+        if language == "sh":
+            run_commands(text, cli)
+        elif language == "python":
+            exec(text, names)
+        elif language == "csv":
+            Path("patches").mkdir()
+            for image in pd.read_csv("block")["image"]:
+                Image.fromarray(draw_patch(len(list(Path("patches").iterdir())), 16).image).save(image)
+            assert sc.check(Path("block").rename("block.csv")).loc["all", "images"].sum() == text.count(
+                ".png"
+            )
+        else:
+            assert language == "toml"
+            sc.Vocabulary.load("block") if "layers" in read_toml(Path("block")) else resolve_settings(
+                "small", "block"
+            )
+
+
+@pytest.mark.parametrize("page", [*PAGES, locations.SHIPPED / "README.md"], ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)(.*?)\)", page.read_text())
+    ):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
