@@ -17,18 +17,18 @@ from skincaption.evaluation.selection import select
 
 SETTINGS = {
     "data": {"flips": False},
-    "vqgan": {"epochs": 2},
+    "vqgan": {"epochs": 1},
     "arae": {
-        "length": 15,
-        "min_count": 2,
-        "width": 128,
-        "learning_rate": 5e-3,
-        "noise": 0.05,
-        "word_swap": 0.3,
+        "length": 24,
+        "min_count": 4,
+        "width": 64,
+        "noise": 0.25,
+        "noise_decay": 1,
+        "code_gain": 3,
         "batch_size": 32,
-        "epochs": 14,
+        "epochs": 16,
     },
-    "alignment": {"epochs": 10, "filters": 8},
+    "alignment": {"epochs": 4, "filters": 8},
 }
 VARIANTS = {
     "method 1 (code)": {"method": "code"},

@@ -1,14 +1,20 @@
-"""Train the model that `skincaption.load()` returns. The same command resumes."""
+"""Train the model that `skincaption.load()` returns, into OUT/model. The same command resumes."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 import skincaption as sc
+from skincaption.bundle import write_bundle
 from skincaption.synthetic import write_patches
 
 SYNTHETIC_PATCHES = 400
+NOTICE = (
+    "A demonstration model, trained on generated images with model-labelled captions and checked by no "
+    "pathologist: a starting point for fine-tuning, not for diagnosis."
+)
 
 
 def mixed_manifest(generated: Path, out: Path) -> Path:
@@ -29,6 +35,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--stages")
     arguments = parser.parse_args()
-    sc.train(
+    model = sc.train(
         mixed_manifest(arguments.manifest, arguments.out), arguments.out / "run", stages=arguments.stages
     )
+    write_bundle(replace(model._bundle, notice=NOTICE), arguments.out / "model")

@@ -8,8 +8,11 @@ from skincaption.description import describe
 from skincaption.files import PathLike
 from skincaption.synthetic import SyntheticSection
 
+# This section goes from normal skin to full-thickness dysplasia.
+_PROGRESSING_SEED = 321
+
 
 def demo(out: PathLike = "demo") -> pd.DataFrame:
     """Draw a slide in `out`, and `describe` it there."""
-    slide = SyntheticSection(seed=1, angle=10, mpp=1.25).write(Path(out) / "synthetic.tiff")
+    slide = SyntheticSection(_PROGRESSING_SEED, angle=10, mpp=1.25).write(Path(out) / "synthetic.tiff")
     return describe(slide, out)

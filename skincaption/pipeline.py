@@ -194,6 +194,13 @@ class Model:
         )
         self._bundle = replace(self._bundle, stages={**self._bundle.stages, "concepts": stage})
 
+    def _load_networks(self) -> None:
+        """One that was first needed while a graph is traced would keep its random initial weights."""
+        loaders = {"vqgan": "vqvae", "captioner": "_captioner", "features": "_autoencoder"}
+        for stage, name in (loaders | {"arae": "text_space", "alignment": "_to_text_code"}).items():
+            if stage in self.stages:
+                getattr(self, name)
+
     def _all_features(self, images: Images) -> np.ndarray:
         return np.concatenate(list(self._features(images)))
 

@@ -53,7 +53,7 @@ def browse():
 
 def test_the_demo_finds_what_was_drawn(demo):
     out, table = demo
-    truth = SyntheticSection(seed=1, angle=10, mpp=1.25).truth()
+    truth = SyntheticSection(seed=321, angle=10, mpp=1.25).truth()
     nearest = [np.hypot(truth["x"] - x, truth["y"] - y).argmin() for x, y in table[["x", "y"]].to_numpy()]
     assert (table["epidermis"].to_numpy() == truth["epidermis"].to_numpy()[nearest]).mean() > 0.6
     assert (table["flag"] == "").all()

@@ -65,6 +65,7 @@ def test_greedy_and_arae_captions_are_exported_and_replace_an_earlier_export(tmp
         )
         saved = tf.saved_model.load(sc.export(tmp_path / "saved", model))
         assert list(saved.caption(IMAGES).numpy()) == texts(model.caption(IMAGES))
+        assert "vqgan" not in names or (saved.encode(IMAGES) == model.encode(IMAGES)).numpy().mean() > 0.98
         assert (hasattr(saved, "encode"), sc.load(tmp_path / "saved").stages) == ("vqgan" in names, names)
 
 
