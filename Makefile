@@ -8,7 +8,7 @@ demo: .venv/installed
 
 # Tracing graphs takes one core, so two test processes with a thread each beat one with two.
 test: lint browser
-	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --durations 15
+	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder --durations 15
 
 lint: .venv/installed
 	$(BIN)/ruff check .

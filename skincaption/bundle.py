@@ -123,7 +123,8 @@ def read_bundle(folder: Path) -> Bundle:
                     f"In {folder}, '{name}' was trained on another {sources}. Train '{name}' again."
                 )
             stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
-        card = (folder / "README.md").read_text("utf-8") if (folder / "README.md").is_file() else None
+        readme = folder / "README.md"
+        card = readme.read_text("utf-8", errors="replace") if readme.is_file() else None
         return Bundle(settings, stages, index["seen"], str(index.get("notice", Bundle.notice)), card)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise ModelError(

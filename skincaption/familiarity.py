@@ -25,18 +25,20 @@ class Familiarity:
     offset: np.ndarray
 
     @classmethod
-    def fit(cls, batches: Iterable[np.ndarray]) -> "Familiarity":
+    def fit(cls, batches: Iterable[np.ndarray], held_out: Iterable[np.ndarray]) -> "Familiarity":
+        """Few training images understate how far a usual one can lie. Those that are `held_out` correct that."""
         from sklearn.linear_model import LogisticRegression
         from threadpoolctl import threadpool_limits
 
         pairs = [(_statistics(batch), _statistics(_turned(batch))) for batch in batches]
         upright, turned = (np.concatenate(part).astype(float) for part in zip(*pairs, strict=True))
+        unseen = np.concatenate([_statistics(batch) for batch in held_out])
         centre, covariance = upright.mean(axis=0), np.cov(upright.T, bias=True)
         with threadpool_limits(1):
             variances, axes = np.linalg.eigh(covariance)
             whitening = axes / np.sqrt(variances + 0.02 * variances.mean() + 1e-6)
-            distances = np.linalg.norm((upright - centre) @ whitening, axis=1)
-            whitening /= _MARGIN * np.percentile(distances, _USUAL_PERCENTILE) + 1e-6
+            distances = [np.linalg.norm((part - centre) @ whitening, axis=1) for part in (upright, unseen)]
+            whitening /= _MARGIN * max(np.percentile(part, _USUAL_PERCENTILE) for part in distances) + 1e-6
             both, is_turned = np.concatenate([upright, turned]) - centre, np.repeat([0, 1], len(upright))
             normal = (plane := LogisticRegression(C=0.1, max_iter=2000).fit(both, is_turned)).coef_[0]
         # Where the images have no up, the plane is noise, and this keeps it from flagging half of them.

@@ -51,11 +51,23 @@ def seeded_vgg(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a trained model, or else a file, run in the same process."""
+    """Tests that share a trained model, or else a file, run in the same process. The longest start first."""
+
+    def group(item):
+        return "skin" if "skin_model" in item.fixturenames else item.path.stem
+
+    longest = [
+        "skin",
+        "test_resume",
+        "test_notebooks",
+        "test_run",
+        "test_conformance",
+        "test_docs",
+        "test_devices",
+    ]
+    items.sort(key=lambda item: [*longest, group(item)].index(group(item)))
     for item in items:
-        item.add_marker(
-            pytest.mark.xdist_group("skin" if "skin_model" in item.fixturenames else item.path.stem)
-        )
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 def pytest_collection_finish():

@@ -160,3 +160,6 @@ def test_a_description_is_replaced_unless_someone_has_edited_it(slide, micro, tm
     (out / "manifest.csv").write_text(edited := (out / "manifest.csv").read_text().replace("The", "Mine", 1))
     assert "was edited" in cli("describe", slide, "--out", out, "--model", MICRO)[0]
     assert (out / "manifest.csv").read_text() == edited
+    (tmp_path / "report.html").write_text("Mine")
+    with pytest.raises(sc.InputError, match="not written by `describe`"):
+        sc.describe(slide, tmp_path, model=micro)

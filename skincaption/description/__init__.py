@@ -20,6 +20,7 @@ from skincaption.slides.folder import PatchFolder
 from skincaption.tables import write_table
 
 _RECEIPT = ".described"
+_RESULTS = ("manifest.csv", "summary.csv", "report.html", "patches.geojson")
 
 
 def describe(
@@ -82,11 +83,15 @@ def patch_settings(model: Model) -> PatchSettings:
 
 
 def _claim(path: Path) -> PatchFolder:
-    """A manifest that we did not write, as it stands, may hold someone's work."""
+    """Files that we did not write, or a manifest that has changed since, may hold someone's work."""
     manifest, receipt = path / "manifest.csv", path / _RECEIPT
-    if manifest.exists() and not (receipt.exists() and receipt.read_text("utf-8") == files.sha256(manifest)):
+    if receipt.exists():
+        foreign = [manifest] * (manifest.exists() and receipt.read_text("utf-8") != files.sha256(manifest))
+    else:
+        foreign = [path / name for name in _RESULTS if (path / name).exists()]
+    if foreign:
         raise InputError(
-            f"{manifest} was edited, or was not written by `describe`, and would be replaced. Choose another folder."
+            f"{foreign[0]} was edited, or was not written by `describe`, and would be replaced. Choose another folder."
         )
     return PatchFolder(path, keeps_earlier=False)
 

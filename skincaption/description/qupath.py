@@ -21,8 +21,9 @@ def write_geojson(
     for row, reading, place in zip(table.to_dict("records"), readings, places, strict=True):
         by_slide.setdefault(row["slide"], []).append(_feature(row, reading, place, colours))
     contents = {"patches": [feature for features in by_slide.values() for feature in features]}
-    if len(by_slide) > 1:
-        contents |= {f"{slide}.patches": features for slide, features in by_slide.items()}
+    for slide, features in by_slide.items():
+        if len(by_slide) > 1 or (folder / f"{slide}.patches.geojson").exists():
+            contents[f"{slide}.patches"] = features
     for name, features in contents.items():
         collection = {"type": "FeatureCollection", "features": features}
         files.write_text(folder / f"{name}.geojson", json.dumps(collection, allow_nan=False))

@@ -132,7 +132,7 @@ class PatchFolder:
             for path in self.path.iterdir()
             if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".ods")
         }
-        if tables <= {"manifest.csv", "dropped.csv", "summary.csv"}:
+        if tables <= {"manifest.csv", "dropped.csv", *["summary.csv"] * (not self._keeps_earlier)}:
             for image in set(stale) - set(map(_image, everything)):
                 (self.path / image).unlink(missing_ok=True)
         return _table(current, COLUMNS)

@@ -1,5 +1,6 @@
 """The stages of Thomas et al.: VQ-GAN, captioner, feature autoencoder and concepts; and our flag."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -167,6 +168,9 @@ def train_concepts(job: Job) -> Stage:
 
 
 def fit_familiarity(job: Job) -> Stage:
-    images = job.data.images(job.data.rows("train"), job.settings.familiarity.augmented_copies)
-    batches = Examples([images]).shuffled(_FAMILIAR_BATCH, _FAMILIAR_BATCHES, (job.settings.seed,))
-    return Stage(Familiarity.fit(images[batch] for batch in progress.track(batches, "familiarity")).weights)
+    def sample(split: str) -> Iterator[np.ndarray]:
+        images = job.data.images(job.data.rows(split), job.settings.familiarity.augmented_copies)
+        batches = Examples([images]).shuffled(_FAMILIAR_BATCH, _FAMILIAR_BATCHES, (job.settings.seed,))
+        return (images[batch] for batch in progress.track(batches, "familiarity"))
+
+    return Stage(Familiarity.fit(*map(sample, SPLITS)).weights)
