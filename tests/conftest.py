@@ -54,6 +54,8 @@ def pytest_collection_modifyitems(items):
     """Tests that share a trained model, or else a file, run in the same process. The longest start first."""
 
     def group(item):
+        if "explore" in item.name:  # UMAP takes a minute to compile, and a notebook needs it too
+            return "test_notebooks"
         return "skin" if "skin_model" in item.fixturenames else item.path.stem
 
     longest = [
@@ -76,24 +78,20 @@ def pytest_collection_finish():
         device = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(device, [tf.config.LogicalDeviceConfiguration()] * 2)
         tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
+        optimise_graphs(False)
+
+
+def optimise_graphs(is_on):
+    """Optimising a graph takes far longer than the few steps that most tests run on it."""
+    sys.modules["tensorflow"].config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
 
 
 @pytest.fixture(scope="session")
-def mirrored():
+def two_devices():
     """One for the whole process: the collective operations of two strategies clash."""
     import tensorflow as tf
 
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-
-
-@pytest.fixture
-def two_devices(mirrored):
-    import tensorflow as tf
-
-    # Optimising a graph for two devices takes far longer than the few steps that a test runs on it.
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-    yield mirrored
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 @pytest.fixture(scope="session")
@@ -137,7 +135,11 @@ def skin_manifest(tmp_path_factory):
 @pytest.fixture(scope="session")
 def skin_model(skin_manifest, tmp_path_factory):
     """`tiny`, trained for long enough to have learnt something."""
-    return sc.train(skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=STAGES)
+    optimise_graphs(True)
+    try:
+        return sc.train(skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=STAGES)
+    finally:
+        optimise_graphs(False)
 
 
 @pytest.fixture

@@ -55,7 +55,10 @@ def test_the_demo_finds_what_was_drawn(demo):
     out, table = demo
     truth = SyntheticSection(seed=321, angle=10, mpp=1.25).truth()
     nearest = [np.hypot(truth["x"] - x, truth["y"] - y).argmin() for x, y in table[["x", "y"]].to_numpy()]
-    assert (table["epidermis"].to_numpy() == truth["epidermis"].to_numpy()[nearest]).mean() > 0.6
+    grade = list(sc.Vocabulary.load().layers[1].terms).index
+    given, drawn = table["epidermis"].map(grade).to_numpy(), truth["epidermis"].map(grade).to_numpy()[nearest]
+    assert np.abs(given - drawn).max() <= 1
+    assert np.ptp(given) >= 3
     assert (table["flag"] == "").all()
     assert list(read_table(out / "manifest.csv")["caption"]) == list(table["caption"])
     scores = sc.load().concept_scores([out / image for image in table["image"]])

@@ -20,15 +20,17 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("data_specs/*.md"))]
 # A block after such a comment is left out. It says why.
 BLOCK = re.compile(r"(<!-- not run: .* -->\n)?```(\w+)\n((?s:.*?))```")
+# Pages share one folder, so a command that two of them give runs once.
+SUCCEEDED = set()
 
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory, micro_manifest, micro_run):
     folder = shutil.copytree(micro_manifest.parent, tmp_path_factory.mktemp("docs") / "desk")
     shutil.copytree(micro_run, folder / "run")
-    for seed, name in enumerate(("case", "b", "c", "d", "e")):
-        SyntheticSection(seed, length_um=700, mpp=2).write(folder / f"{name}.svs")
-    Image.fromarray(SyntheticSection(length_um=700, mpp=0.5).paint(0, 0, 2400, 2000)).save(
+    for seed, name in enumerate(("case", "b", "c", "d")):
+        SyntheticSection(seed, length_um=1200, mpp=2).write(folder / f"{name}.svs")
+    Image.fromarray((section := SyntheticSection(length_um=900, mpp=0.5)).paint(0, 0, *section.size)).save(
         folder / "photo.jpg"
     )
     for seed, name in enumerate(("patch", "other")):
@@ -74,15 +76,23 @@ def run_commands(text, cli):
         program, *words = shlex.split(line, comments=True)
         assert program == "skincaption", line
         expanded = [name for word in words for name in (sorted(Path().glob(word)) if "*" in word else [word])]
-        assert cli(*expanded)[0] == 0, line
+        if (command := shlex.join(words)) not in SUCCEEDED:
+            assert cli(*expanded)[0] == 0, line
+            SUCCEEDED.add(command)
         type_captions()
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.stem
 )
-def test_the_code_blocks_run(page, desk, shrunk, cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+def test_the_code_blocks_run(page, desk, shrunk, cli, monkeypatch):
+    monkeypatch.chdir(desk)
+    if (
+        "tuned/model" in page.read_text()
+        and "--out tuned" not in page.read_text()
+        and not Path("tuned").exists()
+    ):
+        pytest.skip("it goes on from the README")
     names = {}
     for excuse, language, text in BLOCK.findall(page.read_text()):
         if excuse:
@@ -93,7 +103,7 @@ def test_the_code_blocks_run(page, desk, shrunk, cli, tmp_path, monkeypatch):
         elif language == "python":
             exec(text, names)
         elif language == "csv":
-            Path("patches").mkdir()
+            Path("patches").mkdir(exist_ok=True)
             for image in pd.read_csv("block")["image"]:
                 Image.fromarray(draw_patch(len(list(Path("patches").iterdir())), 16).image).save(image)
             assert sc.check(Path("block").rename("block.csv")).loc["all", "images"].sum() == text.count(

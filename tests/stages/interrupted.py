@@ -9,6 +9,7 @@ import signal
 import sys
 
 import keras_nlp  # noqa: F401  imported once, before the children fork
+import tensorflow as tf
 
 import skincaption as sc
 from skincaption.stages import runner, thomas
@@ -47,6 +48,7 @@ def arm(stage, moment, name):
 def attempt(death):
     if death:
         arm(*death.split(":"))
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})  # as in conftest.py
     manifest, out, config, stages = sys.argv[1:5]
     sc.train(manifest, out, "tiny", config, stages)
 
