@@ -28,7 +28,7 @@ SUCCEEDED = set()
 def desk(tmp_path_factory, micro_manifest, micro_run):
     folder = shutil.copytree(micro_manifest.parent, tmp_path_factory.mktemp("docs") / "desk")
     shutil.copytree(micro_run, folder / "run")
-    for seed, name in enumerate(("case", "b", "c", "d")):
+    for name, seed in {"case": 0, "b": 3, "c": 5, "d": 7}.items():
         SyntheticSection(seed, length_um=1200, mpp=2).write(folder / f"{name}.svs")
     Image.fromarray((section := SyntheticSection(length_um=900, mpp=0.5)).paint(0, 0, *section.size)).save(
         folder / "photo.jpg"

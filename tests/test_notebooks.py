@@ -13,7 +13,8 @@ NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
 @pytest.fixture
-def shell(monkeypatch, tmp_path):
+def shell(monkeypatch, tmp_path, two_devices):
+    monkeypatch.setattr("tensorflow.distribute.MirroredStrategy", lambda: two_devices)
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.chdir(tmp_path)
