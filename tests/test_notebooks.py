@@ -1,5 +1,6 @@
 """Notebooks run in an IPython shell in this process: a kernel for each would import TensorFlow seven times."""
 
+import base64
 import json
 import sys
 from pathlib import Path
@@ -41,9 +42,13 @@ def test_a_notebook_runs_and_shows_its_results(path, shell, request):
             result = shell.run_cell("".join(cell["source"]))
         result.raise_error()
         assert "Traceback" not in captured.stdout  # a widget prints its error and carries on
-        for shown in (output.data for output in captured.outputs):
-            assert "Figure size" not in shown["text/plain"] or "image/png" in shown
-            Path(f"cell-{index}.txt").write_text(shown["text/plain"])
-            if "image/png" in shown:
-                Path(f"cell-{index}.png").write_bytes(shown["image/png"])
+        shown, _ = shell.display_formatter.format(result.result)
+        assert "Figure size" not in shown["text/plain"] or "image/png" in shown
+        if "image/png" in shown:  # to be looked at
+            Path(f"cell-{index}.png").write_bytes(
+                base64.b64decode(shown["image/png"])
+                if isinstance(shown["image/png"], str)
+                else shown["image/png"]
+            )
+        Path(f"cell-{index}.txt").write_text(shown["text/plain"])
     assert captured.outputs or captured.stdout
