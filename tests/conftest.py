@@ -83,7 +83,9 @@ def pytest_collection_finish():
 
 def optimise_graphs(is_on):
     """Optimising a graph takes far longer than the few steps that most tests run on it."""
-    sys.modules["tensorflow"].config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
+    import tensorflow as tf
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
 
 
 @pytest.fixture(scope="session")

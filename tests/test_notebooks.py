@@ -1,6 +1,5 @@
 """Notebooks run in an IPython shell in this process: a kernel for each would import TensorFlow seven times."""
 
-import base64
 import json
 import sys
 from pathlib import Path
@@ -37,18 +36,11 @@ def test_a_notebook_runs_and_shows_its_results(path, shell, request):
         Path("weights.h5").symlink_to(
             *(request.getfixturevalue("shared") / "reference/captioner").glob("*.h5")
         )
-    for index, cell in enumerate(cells):
+    for cell in cells:
         with capture_output() as captured:
             result = shell.run_cell("".join(cell["source"]))
         result.raise_error()
         assert "Traceback" not in captured.stdout  # a widget prints its error and carries on
         shown, _ = shell.display_formatter.format(result.result)
         assert "Figure size" not in shown["text/plain"] or "image/png" in shown
-        if "image/png" in shown:  # to be looked at
-            Path(f"cell-{index}.png").write_bytes(
-                base64.b64decode(shown["image/png"])
-                if isinstance(shown["image/png"], str)
-                else shown["image/png"]
-            )
-        Path(f"cell-{index}.txt").write_text(shown["text/plain"])
     assert captured.outputs or captured.stdout

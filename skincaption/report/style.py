@@ -37,7 +37,7 @@ class ShownFigure(Figure):
     """Jupyter shows a plain figure only once pyplot has been imported."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png", dpi=120)
+        self.savefig(buffer := io.BytesIO(), format="png", dpi=144)
         return buffer.getvalue()
 
 
