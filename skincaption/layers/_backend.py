@@ -24,7 +24,7 @@ def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: A
     processors they take 200 times as long for a batch of one. Such batches get blank rows for the trip.
     """
     rows = keras.ops.shape(batch)[0]
-    least = 2 if _forces_onednn() else int(_one_of_several_replicas() is not None)
+    least = 2 if forces_onednn() else int(_one_of_several_replicas() is not None)
     if is_guarded := least and (batch.shape[0] or 0) < least:
         blank = keras.ops.zeros(
             (least - keras.ops.minimum(rows, least), *keras.ops.shape(batch)[1:]), batch.dtype
@@ -35,7 +35,7 @@ def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: A
     return keras.tree.map_structure(lambda result: result[:rows], batch) if is_guarded else batch
 
 
-def _forces_onednn() -> bool:
+def forces_onednn() -> bool:
     if keras.backend.backend() != "tensorflow" or os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":
         return False
     import tensorflow as tf
