@@ -20,7 +20,7 @@ from skincaption.stages.folder import RunFolder
 from skincaption.stages.job import Job
 from skincaption.stages.plan import LEARNT_FROM, refuse_changes_to, stage_inputs
 from skincaption.tables import write_table
-from skincaption.training.workers import Workers, default_strategy
+from skincaption.training.workers import LOST_WORKER, Workers, default_strategy
 
 _RECIPES: dict[str, Callable[[Job], Stage]] = {
     "vqgan": thomas.train_vqgan,
@@ -31,7 +31,6 @@ _RECIPES: dict[str, Callable[[Job], Stage]] = {
     "arae": spinks.train_arae,
     "alignment": spinks.train_alignment,
 }
-_LOST_WORKER = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
 
 
 class Runner:
@@ -61,7 +60,7 @@ class Runner:
                     continue
                 try:
                     self._train_stage(name)
-                except _LOST_WORKER as error:
+                except LOST_WORKER as error:
                     raise TrainingError(
                         f"Training '{name}' lost contact with another worker. Start all of them again to resume."
                     ) from error
@@ -72,6 +71,7 @@ class Runner:
                     ) from error
             bundle = self._publish()
             workers.by_chief(lambda: shutil.rmtree(run.path / "cache", ignore_errors=True))
+            workers.part()
         return bundle
 
     def _train_stage(self, name: str) -> None:

@@ -79,6 +79,8 @@ class Loop:
                 while not self._is_done() and not self._is_stopping():
                     if logs := self._train_epoch():
                         self._finish_epoch(logs | self._validate())
+                if self._signals:
+                    self.workers.part()
         except FloatingPointError as error:
             raise TrainingError(
                 f"Training '{self.folder.name}' diverged in epoch {self._epoch}: {error} is not a finite number. "

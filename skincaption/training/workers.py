@@ -4,10 +4,13 @@ import functools
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 import tensorflow as tf
 
 from skincaption.errors import InputError
+
+LOST_WORKER = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
 
 
 def default_strategy() -> tf.distribute.Strategy:
@@ -51,3 +54,8 @@ class Workers:
         if self.is_chief:
             action()
         self.any(False)
+
+    def part(self) -> None:
+        """Call this last: a worker that exits can cut off its own last answer, and nobody needs this one."""
+        with suppress(*LOST_WORKER):
+            self.any(False)

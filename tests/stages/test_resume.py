@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -11,10 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import skincaption as sc
 from skincaption.bundle import STAGES, read_bundle
 from skincaption.training import CaptionTrainer, checkpoints
+from skincaption.training.workers import Workers
 
 SCRIPT = Path(__file__).with_name("interrupted.py")
 
@@ -75,6 +78,24 @@ def test_a_stop_keeps_the_last_good_checkpoint(
     assert list((tmp_path / "captioner" / "checkpoints").glob("*.index"))
     train()
     assert digests(tmp_path)["captioner"] == digests(micro_run)["captioner"]
+
+
+def test_a_worker_that_exits_first_does_not_fail_a_finished_run(
+    micro_run, micro_manifest, micro_config, tmp_path, monkeypatch
+):
+    run, meetings = shutil.copytree(micro_run, tmp_path / "run"), []
+
+    def meet(_, flag):
+        meetings.append(flag)
+        if not (run / "cache").exists():
+            if "cache removed" in meetings:
+                raise tf.errors.UnavailableError(None, None, "Socket closed")
+            meetings.append("cache removed")
+
+    (run / "cache").mkdir()
+    monkeypatch.setattr(Workers, "any", meet)
+    assert sc.train(micro_manifest, run, "tiny", micro_config, STAGES).stages == STAGES
+    assert meetings[-2:] == ["cache removed", False]
 
 
 def run_workers(arguments, deaths):
