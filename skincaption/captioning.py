@@ -11,8 +11,8 @@ from skincaption.grammar import Vocabulary
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
-from skincaption.tokenizer import Tokenizer, whole_tokens
-from skincaption.tokens import END, PADDING, START, UNKNOWN
+from skincaption.tokenizer import Tokenizer, padded, whole_tokens
+from skincaption.tokens import PADDING, UNKNOWN
 
 DECODINGS = ("greedy", "beam", "vocabulary")
 _BATCH = 64
@@ -90,9 +90,8 @@ class Captioner:
         """
         sentences = [re.split(r"(?<=\.) ", caption.text)[:3] for caption in captions]
         pieces = [[self._pieces(sentence) for sentence in caption] for caption in sentences]
-        rows = [[START, *(token for piece in caption for token in piece), END] for caption in pieces]
-        length = max(self.network.max_tokens, *map(len, rows))
-        tokens = np.array([row + [PADDING] * (length - len(row)) for row in rows], np.int32)
+        rows = [[token for piece in caption for token in piece] for caption in pieces]
+        tokens = padded(rows, self.network.max_tokens)
         side, results = codes.shape[1] // self.network.merge_codes, []
         for weights, *caption in zip(
             np.asarray(self._attention(codes, tokens)), sentences, pieces, strict=True

@@ -36,7 +36,6 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
         raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
     model = as_model(model)
-    model._load_networks()
     module, graphs, endpoints = tf.Module(), {}, _endpoints(model)
     if not endpoints:
         raise InputError("This model reads no images. Train the stage vqgan or alignment first.")

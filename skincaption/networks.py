@@ -1,5 +1,7 @@
 """The networks that a set of settings describes, new or with a stage's weights."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 import keras
@@ -7,6 +9,7 @@ import keras
 from skincaption.bundle import Stage
 from skincaption.config import Settings
 from skincaption.errors import ModelError
+from skincaption.layers._backend import outside_graphs
 from skincaption.models import ARAE, VQVAE, CaptionTransformer, FeatureAutoencoder, ImageToTextCode, PatchGAN
 
 Network = TypeVar("Network", bound=keras.Model)
@@ -14,22 +17,10 @@ Network = TypeVar("Network", bound=keras.Model)
 
 def new_vqvae(settings: Settings) -> VQVAE:
     vqgan = settings.vqgan
-    shared = {
-        "filters",
-        "halvings",
-        "codebook_size",
-        "code_width",
-        "groups",
-        "attention",
-        "dropout",
-        "pixel_block",
-        "grain",
-    }
+    shared = {"filters", "halvings", "codebook_size", "code_width", "groups", "attention", "dropout"}
+    shared |= {"pixel_block", "grain", "commitment"}
     return VQVAE(
-        **vqgan.model_dump(include=shared),
-        commitment=vqgan.commitment,
-        unit_length=vqgan.unit_length_codes,
-        decay=vqgan.codebook_decay,
+        **vqgan.model_dump(include=shared), unit_length=vqgan.unit_length_codes, decay=vqgan.codebook_decay
     )
 
 
@@ -42,16 +33,8 @@ def new_discriminator(settings: Settings) -> PatchGAN:
 
 def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
     captioner = settings.captioner
-    shared = {
-        "blocks",
-        "width",
-        "feed_forward",
-        "heads",
-        "dropout",
-        "max_tokens",
-        "mask_code_zero",
-        "merge_codes",
-    }
+    shared = {"blocks", "width", "feed_forward", "heads", "dropout", "max_tokens"}
+    shared |= {"mask_code_zero", "merge_codes"}
     return CaptionTransformer(
         settings.vqgan.codebook_size,
         max(vocabulary_size, captioner.vocabulary_size),
@@ -80,12 +63,26 @@ def new_alignment(settings: Settings) -> ImageToTextCode:
     return ImageToTextCode(settings.arae.width, *shape, alignment.filters)
 
 
-def restored(network: Network, stage: Stage) -> Network:
+@contextmanager
+def precision(name: str) -> Iterator[None]:
+    """Networks made in here have this precision, whatever the program has chosen for its own."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
     try:
-        network.set_weights(stage.weights)
-    except ValueError as error:
-        raise ModelError(
-            f"The saved weights do not fit the {type(network).__name__} that the model's settings describe. "
-            "Was model.json edited? Copy it again."
-        ) from error
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def restored(stage: Stage, new: Callable[..., Network], *arguments: object) -> Network:
+    """`new(*arguments)` with the stage's weights, which it has at once even while a graph is being traced."""
+    with outside_graphs(), precision("float32"):
+        network = new(*arguments)
+        try:
+            network.set_weights(stage.weights)
+        except ValueError as error:
+            raise ModelError(
+                f"The saved weights do not fit the {type(network).__name__} that the model's settings describe. "
+                "Was model.json edited? Copy it again."
+            ) from error
     return network

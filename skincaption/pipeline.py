@@ -74,10 +74,12 @@ class Model:
 
     @property
     def settings(self) -> Settings:
+        """What it was trained with, under the keys of a settings file: `settings.data.image_size`, say."""
         return self._bundle.settings
 
     @property
     def stages(self) -> tuple[str, ...]:
+        """The names of those that it has."""
         return tuple(self._bundle.stages)
 
     @property
@@ -88,15 +90,15 @@ class Model:
     @cached_property
     def vqvae(self) -> VQVAE:
         """The Keras network, which takes pixels in [-1, 1]."""
-        return networks.restored(networks.new_vqvae(self.settings), self._bundle.stage("vqgan"))
+        return networks.restored(self._bundle.stage("vqgan"), networks.new_vqvae, self.settings)
 
     @cached_property
     def text_space(self) -> TextSpace:
         """The ARAE: it can `encode`, `decode`, `sample` and `interpolate` sentences."""
         stage = self._bundle.stage("arae")
         tokenizer = WordTokenizer(stage.details["tokens"])
-        network = networks.new_arae(self.settings, len(tokenizer.tokens), stage.details["length"])
-        return TextSpace(networks.restored(network, stage), tokenizer)
+        sizes = len(tokenizer.tokens), stage.details["length"]
+        return TextSpace(networks.restored(stage, networks.new_arae, self.settings, *sizes), tokenizer)
 
     def save(self, folder: PathLike) -> None:
         """Write a model folder, with any concepts that were added."""
@@ -194,13 +196,6 @@ class Model:
         )
         self._bundle = replace(self._bundle, stages={**self._bundle.stages, "concepts": stage})
 
-    def _load_networks(self) -> None:
-        """One that was first needed while a graph is traced would keep its random initial weights."""
-        loaders = {"vqgan": "vqvae", "captioner": "_captioner", "features": "_autoencoder"}
-        for stage, name in (loaders | {"arae": "text_space", "alignment": "_to_text_code"}).items():
-            if stage in self.stages:
-                getattr(self, name)
-
     def _all_features(self, images: Images) -> np.ndarray:
         return np.concatenate(list(self._features(images)))
 
@@ -293,7 +288,7 @@ class Model:
     def _captioner(self) -> Captioner:
         stage = self._bundle.stage("captioner")
         tokenizer = Tokenizer(stage.details["tokens"])
-        network = networks.restored(networks.new_captioner(self.settings, len(tokenizer.tokens)), stage)
+        network = networks.restored(stage, networks.new_captioner, self.settings, len(tokenizer.tokens))
         vocabulary = Vocabulary.model_validate(stage.details["vocabulary"])
         return Captioner(
             network, tokenizer, vocabulary, stage.details["sentences"], self.settings.captioner.decoding
@@ -307,12 +302,12 @@ class Model:
     @cached_property
     def _to_text_code(self) -> Callable[[np.ndarray], Tensor]:
         return in_graph(
-            networks.restored(networks.new_alignment(self.settings), self._bundle.stage("alignment"))
+            networks.restored(self._bundle.stage("alignment"), networks.new_alignment, self.settings)
         )
 
     @cached_property
     def _autoencoder(self) -> FeatureAutoencoder:
-        return networks.restored(networks.new_autoencoder(self.settings), self._bundle.stage("features"))
+        return networks.restored(self._bundle.stage("features"), networks.new_autoencoder, self.settings)
 
     @cached_property
     def _to_features(self) -> Callable[[np.ndarray], Tensor]:

@@ -28,6 +28,12 @@ def whole_tokens(text: str) -> list[str]:
     return re.findall(r"[^\W_]+|\S", text.lower())
 
 
+def padded(pieces: Sequence[Sequence[int]], least_length: int = 0) -> np.ndarray:
+    """Rows of start, tokens, end and padding, as long as the longest."""
+    length = max(least_length - 2, *map(len, pieces))
+    return np.array([[START, *row, END, *[PADDING] * (length - len(row))] for row in pieces], np.int32)
+
+
 class Tokenizer:
     """Decoding needs only the list of tokens; keras-nlp is imported when text has to be split."""
 
@@ -53,12 +59,9 @@ class Tokenizer:
         return [list(map(int, row)) for row in self._word_piece([text.lower() for text in texts])]
 
     def encode(self, captions: Sequence[str], max_tokens: int) -> tuple[np.ndarray, int]:
-        """Rows of start, tokens, end and padding, as long as the longest; and how many had to be cut."""
-        pieces = self.split(captions)
-        rows = [[START, *row[: max_tokens - 2], END] for row in pieces]
-        length = max(map(len, rows))
-        padded = np.array([row + [PADDING] * (length - len(row)) for row in rows], np.int32)
-        return padded, sum(len(row) + 2 > max_tokens for row in pieces)
+        """Padded rows of at most `max_tokens`, and how many had to be cut."""
+        pieces, most = self.split(captions), max_tokens - 2
+        return padded([row[:most] for row in pieces]), sum(len(row) > most for row in pieces)
 
     def decode(self, ids: Iterable[int]) -> str:
         ids = list(ids)
@@ -91,8 +94,7 @@ class WordTokenizer(Tokenizer):
 
     def rows(self, captions: Sequence[str], length: int) -> np.ndarray:
         """As `encode`, but always `length` wide."""
-        tokens, _ = self.encode(captions, length)
-        return np.pad(tokens, ((0, 0), (0, length - tokens.shape[1])))
+        return padded([row[: length - 2] for row in self.split(captions)], length)
 
     @cached_property
     def _ids(self) -> dict[str, int]:

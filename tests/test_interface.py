@@ -1,10 +1,16 @@
 """The public names are promised to every later release, so docs/interface.md must list exactly them."""
 
 import importlib
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+import typer
+
+from skincaption.cli import app
+from skincaption.config import Settings
+from skincaption.schema import flattened
 
 PAGE = (Path(__file__).parents[1] / "docs/interface.md").read_text(encoding="utf-8")
 LISTED = dict(re.findall(r"^\| `(skincaption[\w.]*)` \| (.*) \|$", PAGE, re.MULTILINE))
@@ -20,3 +26,39 @@ def test_a_module_exports_what_the_page_says(name):
     assert set(re.findall(r"`(\w+)`", LISTED[name])) == set(module.__all__)
     for export in module.__all__:
         assert getattr(module, export).__doc__
+
+
+def call(name, function):
+    signature = inspect.signature(function)
+    plain = [one.replace(annotation=one.empty) for one in signature.parameters.values() if one.name != "self"]
+    return f"{name}{inspect.Signature(plain)}"
+
+
+def calls(name, export):
+    if not inspect.isclass(export):
+        yield call(name, export)
+    elif not issubclass(export, Exception):
+        if name not in ("skincaption.Model", "skincaption.TextSpace"):
+            is_settings = hasattr(export, "model_fields")
+            yield f"{name}({', '.join(export.model_fields)})" if is_settings else call(name, export.__init__)
+        own = [one for one in export.__mro__ if one.__module__.startswith("skincaption")]
+        for member in sorted(
+            {member for one in own for member in vars(one)} - {"build", "compute_output_shape"}
+        ):
+            if not member.startswith("_") and inspect.isroutine(method := getattr(export, member)):
+                yield call(f"{name}.{member}", method) if callable(method) else f"{name}.{member}"
+
+
+def interface():
+    for module in map(importlib.import_module, LISTED):
+        for name in sorted(module.__all__):
+            yield from calls(f"{module.__name__}.{name}", getattr(module, name))
+    for name, command in typer.main.get_command(app).commands.items():
+        yield " ".join(["skincaption", name, *(option for one in command.params for option in one.opts)])
+    defaults = Settings().model_dump(mode="json", exclude={"concepts": {"define"}})
+    yield from (f"{key} = {value}" for key, value in flattened(defaults).items())
+
+
+def test_arguments_options_and_settings_are_as_promised():
+    """Add to the file as the interface grows. To remove or reorder anything in it breaks users' programs."""
+    assert list(interface()) == (Path(__file__).parent / "fixtures/interface.txt").read_text().splitlines()

@@ -79,3 +79,16 @@ def test_a_hub_name_downloads_only_data(cli, monkeypatch, tmp_path):
     )
     with pytest.raises(sc.ModelError, match="Cannot download hf://lab/absent"):
         sc.load("hf://lab/absent")
+
+
+def test_a_program_s_own_graph_and_precision_do_not_change_the_weights(shipped):
+    import keras
+    import tensorflow as tf
+
+    model, pixels = sc.load(), np.stack([draw_patch(seed).image for seed in range(2)])
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        tf.function(lambda: model.vqvae.decode(tf.zeros((2, 4, 4), tf.int32))).get_concrete_function()
+    finally:
+        keras.config.set_dtype_policy("float32")
+    np.testing.assert_array_equal(model.encode(pixels), shipped.encode(pixels))

@@ -25,14 +25,15 @@ def read_patches(model: Model, paths: Sequence[Path], budget: PictureBudget) -> 
             for one, path in zip(captions, paths[start:], strict=False)
         ]
         if "vqgan" in model.stages:
-            codes = model.encode(images)
+            features = model._all_features(images)
+            codes = np.asarray(model._quantize(features))
             for reading, picture in zip(readings, model.decode(codes), strict=True):
                 reading.reconstruction = budget.reconstruction(picture)
         if "captioner" in model.stages:
             for reading, maps in zip(readings, model._captioner.attention(codes, captions), strict=True):
                 reading.attention = maps
         if "concepts" in model.stages and model._concepts:
-            for reading, w in zip(readings, model.embed(images), strict=True):
+            for reading, w in zip(readings, np.asarray(model._to_latent(features)), strict=True):
                 _add_edits(reading, model, w, budget)
         yield from readings
 

@@ -53,16 +53,16 @@ class VectorQuantizer(keras.Layer):
             self.running_counts = add((codebook_size,), "zeros", trainable=False, name="running_counts")
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        quantized, codes, loss = self.snap(inputs)
+        quantized, codes, loss = self._snap(inputs)
         self.add_loss(ops.sum(loss) / ops.maximum(ops.cast(ops.shape(loss)[0], "float32"), 1.0))
         if training and self.trainable:
-            self.update_codebook(inputs, codes)
+            self._update_codebook(inputs, codes)
         return ops.cast(quantized, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The quantized vectors, their codes, and one embedding loss per example. Changes no state."""
         vectors, codes = self._prepared(inputs), self.encode(inputs)
         nearest = self.lookup(codes)
@@ -87,7 +87,7 @@ class VectorQuantizer(keras.Layer):
         """The vector of each code."""
         return ops.take(self._vectors(), ops.cast(codes, "int32"), axis=0)
 
-    def update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
+    def _update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
         """With `decay`, take one step of running k-means over the whole batch, alike on every replica."""
         if self.decay is None:
             return
@@ -98,9 +98,8 @@ class VectorQuantizer(keras.Layer):
 
         kept = self.decay * self.running_counts
         running = kept + (1 - self.decay) * counts
-        means = (kept[:, None] * self._vectors() + (1 - self.decay) * sums) / ops.maximum(running, 1e-9)[
-            :, None
-        ]
+        totals = kept[:, None] * self._vectors() + (1 - self.decay) * sums
+        means = totals / ops.maximum(running, 1e-9)[:, None]
 
         # Before the first batch every count is zero, so every code starts from the data.
         dead = ops.less_equal(self.running_counts, _DEAD_SHARE * ops.mean(self.running_counts))

@@ -49,12 +49,8 @@ class ARAE(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.vocabulary_size, self.length, self.width, self.noise_width = (
-            vocabulary_size,
-            length,
-            width,
-            noise_width,
-        )
+        self.vocabulary_size, self.length = vocabulary_size, length
+        self.width, self.noise_width = width, noise_width
         self.temperature, self.code_gain, self.reverse_input = temperature, code_gain, reverse_input
         self.copy_bias = copy_bias
         policy, layers = self.dtype_policy, keras.layers

@@ -141,7 +141,7 @@ class CaptionTransformer(Network):
     def _recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
         """What each decoder block needs of the image, computed once for a whole search."""
         memory, allowed = self._encode(codes)
-        return [block.attentions[1].keys_values(memory) for block in self.decoder_blocks], allowed
+        return [block.attentions[1]._keys_values(memory) for block in self.decoder_blocks], allowed
 
     def _embed_tokens(self, tokens: Tensor, positions: Tensor, training: bool = False) -> Tensor:
         embedded = self.token_embedding(tokens) * self.width**0.5 + self._positions(positions)

@@ -31,7 +31,7 @@ def search(captioner: Any, codes: Tensor, beams: int) -> Tensor:
         allowed, is_now = ops.not_equal(tokens, PADDING)[:, None], ops.equal(places, place)[:, None]
         updated: list[Tensor] = []
         for index, (block, memory) in enumerate(zip(captioner.decoder_blocks, memories, strict=True)):
-            fresh, cached = block.attentions[0].keys_values(hidden), caches[2 * index : 2 * index + 2]
+            fresh, cached = block.attentions[0]._keys_values(hidden), caches[2 * index : 2 * index + 2]
             updated += [ops.where(is_now, new, old) for new, old in zip(fresh, cached, strict=True)]
             hidden, _ = block._decode(hidden, tuple(updated[-2:]), allowed, memory, memory_allowed)
         logits = captioner.to_logits(hidden)[:, 0]

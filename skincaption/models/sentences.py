@@ -63,7 +63,7 @@ def choose_sentences(
 
         hidden, allowed = captioner._embed_tokens(tokens, positions), ops.logical_and(sees, is_real[:, None])
         for block, memory in zip(captioner.decoder_blocks, memories, strict=True):
-            own = block.attentions[0].keys_values(hidden)
+            own = block.attentions[0]._keys_values(hidden)
             hidden, _ = block._decode(hidden, own, allowed, memory, memory_allowed)
         logs = ops.log_softmax(captioner.to_logits(hidden[:, length:]))
 

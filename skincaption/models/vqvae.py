@@ -95,9 +95,8 @@ class Decoder(Network):
             chain += [ResidualBlock(width, groups, dropout, dtype=policy), Upsample(width, dtype=policy)]
             chain += [Grain(dtype=policy)] if grain else []
         chain += [ResidualBlock(filters, groups, dropout, dtype=policy)]
-        initial = (
-            "zeros" if grain else "glorot_uniform"
-        )  # random weights draw a grid, which passes for texture
+        # Random weights draw a grid, which passes for texture.
+        initial = "zeros" if grain else "glorot_uniform"
         self.chain = [*chain, _conv(3 * pixel_block**2, policy, kernel_initializer=initial)]
         self.build((None, None, None, code_width))
 
@@ -163,7 +162,9 @@ class VQVAE(Network):
         return self.decoder(quantized, training=training)
 
     def encode(self, images: Tensor) -> Tensor:
+        """Integer codes, (batch, rows, columns): `encoder`, then `quantizer`."""
         return self.quantizer.encode(self.encoder(images))
 
     def decode(self, codes: Tensor) -> Tensor:
+        """Images from the codes' vectors, by `decoder`."""
         return self.decoder(self.quantizer.lookup(codes))

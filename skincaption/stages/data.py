@@ -19,7 +19,7 @@ _BATCH = 32
 
 class RunData:
     """`rows` is always a selection from `RunData.rows`. Training rows are followed by their mirror images, if
-    the settings allow that, and by `augmented` copies. With `augmented=None` they stand alone."""
+    `flips` and the settings allow that, and by `augmented` copies."""
 
     def __init__(self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers) -> None:
         self.manifest, self._settings, self._cache, self._workers = manifest, settings, cache, workers
@@ -31,14 +31,16 @@ class RunData:
             "image"
         )
 
-    def images(self, rows: pd.DataFrame, augmented: int | None, size: int | None = None) -> Variants:
+    def images(
+        self, rows: pd.DataFrame, augmented: int = 0, flips: bool = True, size: int | None = None
+    ) -> Variants:
         size = size or self._settings.data.image_size
         images = self._cached(
             "images", rows, str(size), len(rows), read_batches(list(rows["path"]), size, _BATCH)
         )
-        if augmented is None or not (rows["split"] == "train").all():
+        if not (rows["split"] == "train").all():
             return Variants(images, flips=False)
-        return Variants(images, self._settings.data.flips, augmented, self._settings.seed)
+        return Variants(images, flips and self._settings.data.flips, augmented, self._settings.seed)
 
     def derived(
         self,
@@ -46,13 +48,14 @@ class RunData:
         rows: pd.DataFrame,
         digest: str,
         function: Callable[..., np.ndarray],
-        augmented: int | None,
+        augmented: int = 0,
+        flips: bool = True,
     ) -> ArrayFile:
         """`function` of each batch of `images`. `digest` identifies the weights behind it."""
-        images = self.images(rows, augmented)
+        images = self.images(rows, augmented, flips)
         count = len(images)
         batches = (function(images[np.arange(at, min(at + _BATCH, count))]) for at in range(0, count, _BATCH))
-        salt = f"{digest} {count} {self._settings.data.flips} {self._settings.seed}"
+        salt = f"{digest} {count} {images.flips} {self._settings.seed}"
         return self._cached(name, rows, salt, count, batches)
 
     def _cached(

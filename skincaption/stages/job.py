@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 
+from skincaption import networks
 from skincaption.bundle import Stage
 from skincaption.config import Schedule, Settings
 from skincaption.datasets import Examples
@@ -38,13 +39,8 @@ class Job:
     def scope(self, precision: str = "float32") -> Iterator[None]:
         """Networks made in here are seeded, and are mirrored on every device."""
         keras.utils.set_random_seed(self.settings.seed)
-        before = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(precision)
-        try:
-            with self.workers.strategy.scope():
-                yield
-        finally:
-            keras.config.set_dtype_policy(before)
+        with networks.precision(precision), self.workers.strategy.scope():
+            yield
 
     def started(self, network: Network) -> Network:
         if self.start is not None:

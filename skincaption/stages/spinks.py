@@ -56,16 +56,17 @@ def train_alignment(job: Job) -> Stage:
     for rows in (job.data.rows(split, captioned=True) for split in SPLITS):
         # No flips: captions can name left and right.
         inputs = (
-            job.data.images(rows, None, settings.load_size)
+            job.data.images(rows, flips=False, size=settings.load_size)
             if settings.source == "pixels"
-            else job.data.derived("z_e", rows, job.lineage, job.model._all_features, None)
+            else job.data.derived("z_e", rows, job.lineage, job.model._all_features, flips=False)
         )
         examples.append(Examples([inputs, space._tokens(list(captions[rows.index]))]))
     with job.scope():
         arae = networks.new_arae(job.settings, space.network.vocabulary_size, space.network.length)
+        arae.set_weights(space.network.get_weights())
         trainer = AlignmentTrainer(
             job.started(networks.new_alignment(job.settings)),
-            networks.restored(arae, job.model._bundle.stage("arae")),
+            arae,
             method=settings.method,
             temperature=settings.temperature,
             seed=job.settings.seed,

@@ -69,7 +69,7 @@ class ARAETrainer(Trainer):
         self.reconstruction_pull = self.add_weight((), "zeros", trainable=False, aggregation="mean")
 
     @property
-    def optimizers(self) -> list[keras.Optimizer]:
+    def _optimizers(self) -> list[keras.Optimizer]:
         return [self.optimizer, self.encoder_optimizer, self.critic_optimizer, self.generator_optimizer]
 
     def compile(

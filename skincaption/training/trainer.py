@@ -33,7 +33,7 @@ class Trainer(keras.Model):
         return list(self.means.values())
 
     @property
-    def optimizers(self) -> list[keras.Optimizer]:
+    def _optimizers(self) -> list[keras.Optimizer]:
         return [self.optimizer]
 
     def compile(self, optimizer: keras.Optimizer | str = "adam", **kwargs: Any) -> None:

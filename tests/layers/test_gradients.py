@@ -36,7 +36,8 @@ def as_for_a_wide_block_on_a_cpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("groups", "dtype", "tolerance"), [(2, "float32", 1e-5), (None, "float32", 1e-5), (4, "mixed_float16", 1e-2)]
+    ("groups", "dtype", "tolerance"),
+    [(2, "float32", 1e-5), (None, "float32", 1e-5), (4, "mixed_float16", 1e-2)],
 )
 def test_they_equal_the_automatic_ones_at_any_size(groups, dtype, tolerance):
     block, inputs = block_and_inputs(groups, dtype)
