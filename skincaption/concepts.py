@@ -36,13 +36,12 @@ def unpack(arrays: Sequence[np.ndarray]) -> list[Concept]:
     return [Concept(arrays[at], float(arrays[at + 1]), arrays[at + 2]) for at in range(0, len(arrays), 3)]
 
 
-def concept_classes(
-    definition: ConceptDefinition, findings: pd.DataFrame, vocabulary: Vocabulary
-) -> np.ndarray:
-    """For each row of findings: 1 if it is positive, 0 if negative, else NEITHER."""
+def class_findings(definition: ConceptDefinition, vocabulary: Vocabulary) -> tuple[set[str], set[str]]:
+    """The findings that are only negative, and those that are only positive."""
     layer = next((layer for layer in vocabulary.layers if layer.name == definition.layer), None)
     if layer is None:
-        raise InputError(f"the vocabulary has no layer '{definition.layer}'")
+        names = ", ".join(layer.name for layer in vocabulary.layers)
+        raise InputError(f"the vocabulary has no layer '{definition.layer}', only {names}")
 
     def matching(phrases: Sequence[str]) -> set[str]:
         matched = set()
@@ -56,8 +55,15 @@ def concept_classes(
         return matched
 
     negative, positive = matching(definition.negative), matching(definition.positive)
-    stated = findings[layer.name]
-    return np.select([stated.isin(positive - negative), stated.isin(negative - positive)], [1, 0], NEITHER)
+    return negative - positive, positive - negative
+
+
+def concept_classes(
+    definition: ConceptDefinition, findings: pd.DataFrame, vocabulary: Vocabulary
+) -> np.ndarray:
+    """For each row of findings: 1 if it is positive, 0 if negative, else NEITHER."""
+    classes = class_findings(definition, vocabulary)
+    return np.select([findings[definition.layer].isin(names) for names in classes], [0, 1], NEITHER)
 
 
 def fit_concept(

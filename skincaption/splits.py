@@ -47,5 +47,7 @@ def assign_splits(groups: pd.Series, seed: int, shares: tuple[float, ...] = SHAR
         is_last_chance = len(order) - place <= len(empty)
         chosen = empty[0] if is_last_chance else np.argmax(wanted - held)
         held[chosen] += sizes[name]
-        dealt[name] = SPLITS[chosen]
-    return groups.map(dealt)
+        dealt[name] = chosen
+    names, largest = list(SPLITS), int(np.argmax(held))
+    names[0], names[largest] = names[largest], names[0]  # one large slide among few must not be held out
+    return groups.map({name: names[pile] for name, pile in dealt.items()})

@@ -87,7 +87,7 @@ def test_patients_slides_and_copies_stay_together(manifest):
 def test_splits_come_within_one_group_of_their_shares(sizes, seed):
     groups = pd.Series(np.repeat([f"g{n}" for n in range(len(sizes))], sizes))
     counts = assign_splits(groups, seed).value_counts()
-    assert len(counts) == 3
+    assert (len(counts), counts["train"]) == (3, counts.max())
     assert abs(counts["train"] - 0.64 * len(groups)) <= 2 * max(sizes)
     assert abs(counts["test"] - 0.18 * len(groups)) <= max(sizes)
 

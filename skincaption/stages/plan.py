@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 from skincaption import progress
 from skincaption.bundle import SEEN_DIGITS, STAGES, Bundle
+from skincaption.concepts import class_findings
 from skincaption.config import Settings
 from skincaption.errors import InputError
+from skincaption.grammar import Vocabulary
 from skincaption.manifest import Manifest
 from skincaption.schema import flattened
 from skincaption.stages.folder import Inputs
@@ -48,6 +50,18 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None) -> list[str]:
                 "or train only the stages vqgan and features."
             )
     return wanted
+
+
+def refuse_mistyped_concepts(settings: Settings, manifest: Manifest) -> None:
+    """Before hours of training. The presets' concepts are for skin, and another vocabulary only skips them."""
+    for name, definition in settings.concepts.define.items():
+        try:
+            class_findings(definition, manifest.vocabulary)
+        except InputError as fault:
+            try:
+                class_findings(definition, Vocabulary.load())
+            except InputError:
+                raise InputError(f"Cannot use concepts.define.{name}: {fault}.") from None
 
 
 def stage_inputs(settings: Settings, manifest: Manifest, start: Bundle | None) -> dict[str, Inputs]:

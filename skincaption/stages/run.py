@@ -10,7 +10,7 @@ from skincaption.config import resolve_settings
 from skincaption.files import PathLike
 from skincaption.locations import model_folder
 from skincaption.manifest import read_captions
-from skincaption.stages.plan import possible_stages, stage_names
+from skincaption.stages.plan import possible_stages, refuse_mistyped_concepts, stage_names
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -47,6 +47,8 @@ def train(
     is_text = wanted == ["arae"] and Path(manifest).suffix.lower() == ".txt"
     data = read_captions(manifest, settings.data.split_seed) if is_text else check_with(manifest, settings)
     wanted = possible_stages(data, wanted)
+    if "concepts" in wanted:
+        refuse_mistyped_concepts(settings, data)
 
     from skincaption.pipeline import Model
     from skincaption.stages.runner import Runner

@@ -218,3 +218,16 @@ def test_the_paper_preset_trains_when_narrowed(micro_manifest, seeded_vgg, tmp_p
     config = {"data": {"image_size": 16}, "vqgan": short | narrow | weights}
     sc.train(micro_manifest, tmp_path, "paper", config, "vqgan")
     assert (pd.read_csv(tmp_path / "vqgan/history.csv")[["perceptual", "discriminator"]] > 0).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("layer", "positive", "message"),
+    [("Dermis", "inflammation", "only keratin, epidermis, dermis"), ("dermis", "inflamation", "nearest is")],
+)
+def test_a_mistyped_concept_is_refused_before_training(layer, positive, message, micro_manifest, tmp_path):
+    config = {
+        "concepts": {"define": {"red": {"layer": layer, "negative": ["normal"], "positive": [positive]}}}
+    }
+    with pytest.raises(sc.InputError, match=message):
+        sc.train(micro_manifest, tmp_path / "run", "tiny", config)
+    assert not (tmp_path / "run").exists()
