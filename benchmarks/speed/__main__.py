@@ -1,6 +1,6 @@
 """Time the paper's networks three ways, in turns, beside this machine's matrix-product rate.
 
-python benchmarks/speed [--batch 2] [--rounds 3]
+python benchmarks/speed [--batch 4] [--rounds 3]
 
 Needs the `benchmarks` extra. Each way runs in a process of its own, on the same weights and images, and must
 give the same results. Run it on an idle machine.
@@ -56,7 +56,7 @@ def matrix_product_rate() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--batch", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

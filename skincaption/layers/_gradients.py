@@ -61,7 +61,7 @@ def convolved(conv: keras.layers.Conv2D, inputs: Tensor) -> Tensor:
 
 @tf.custom_gradient
 def _convolve(inputs: Tensor, kernel: Tensor) -> tuple[Tensor, Backward]:
-    """A matrix product for each tap finds the kernel's gradient two to five times as fast as oneDNN does."""
+    """A matrix product for each tap finds the kernel's gradient faster than oneDNN does."""
 
     def backward(upstream: Tensor) -> tuple[Tensor, ...]:
         side, reach = kernel.shape[0], kernel.shape[0] // 2
