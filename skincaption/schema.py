@@ -16,6 +16,7 @@ from skincaption.errors import InputError
 from skincaption.files import reading
 
 MAX_TOML_BYTES = 2**20
+_MAX_DOTS = 200
 
 
 class Section(BaseModel):
@@ -28,7 +29,11 @@ SectionType = TypeVar("SectionType", bound=Section)
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         with reading(path, MAX_TOML_BYTES):
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            text = path.read_text(encoding="utf-8-sig")
+        # Each dot of a key nests a table, at a cost that grows with the square.
+        if any(line.count(".") > _MAX_DOTS for line in text.split("\n")):
+            raise InputError(f"{path} has a line with over {_MAX_DOTS} full stops. Break it up.")
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 

@@ -33,8 +33,9 @@ def test_a_file_overrides_the_preset_and_its_paths_are_relative_to_it(tmp_path):
         ("vqgan = 3", "vqgan"),
         ("[vqgan\n", "not valid TOML"),
         ("a = " + "[" * 5000, "not valid TOML"),
+        ("a." * 5000 + "a = 1", "over 200 full stops"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_mistakes_are_named(text, message, tmp_path):
     (tmp_path / "c.toml").write_text(text)

@@ -70,6 +70,18 @@ def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
         read_table(tmp_path / "m.csv")
 
 
+def test_a_small_file_that_spans_a_vast_table_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD1"] = "image", "note"
+    for number in range(2000):
+        book.active.append([f"{number}.png"])
+    book.save(tmp_path / "m.xlsx")
+    (tmp_path / "m.csv").write_text("image" + "," * 20_000 + "note" + "\na.png" * 2000)
+    for name in ("m.xlsx", "m.csv"):
+        with pytest.raises(InputError, match="20,000,000 cells"):
+            read_table(tmp_path / name)
+
+
 @given(st.text("=+-@'\",;\n aé<1").map(str.strip))
 def test_any_text_comes_back_and_is_never_a_formula(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"

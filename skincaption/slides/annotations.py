@@ -21,6 +21,7 @@ from skincaption.slides.reader import naming_damage
 GEOJSON_SUFFIXES = (".geojson", ".json")
 SUFFIXES = (*GEOJSON_SUFFIXES, ".xml")
 MAX_BYTES = 32 * 2**20
+_OVERLAPS_PER_EDGE, _SPARE_OVERLAPS = 16, 100_000
 _MAX_COORDINATE = 1e8
 _EPIDERMIS = re.compile(r"(epiderm|(epi|iec)(?![a-z]))", re.IGNORECASE)
 _KERATIN = re.compile(r"(keratin|ker)(?![a-z])", re.IGNORECASE)
@@ -48,6 +49,7 @@ def read_annotation(path: Path, label: str | None = None) -> Drawing:
     chosen = _choose(path, [shape for shape in shapes if shapely.get_dimensions(shape.geometry) > 0], label)
     lines = [shape.geometry for shape in chosen if isinstance(shape.geometry, shapely.LineString)]
     polygons = [shape for shape in chosen if isinstance(shape.geometry, shapely.Polygon)]
+    _refuse_tangles(path, [shape.geometry for shape in polygons])
     area, holes = (
         shapely.union_all([_repaired(shape.geometry) for shape in polygons if shape.is_hole == is_hole])
         for is_hole in (False, True)
@@ -60,6 +62,19 @@ def read_annotation(path: Path, label: str | None = None) -> Drawing:
     return Drawing(
         [shapely.get_coordinates(line) for line in lines], area - holes, shapely.get_coordinates(marks)
     )
+
+
+def _refuse_tangles(path: Path, polygons: list[BaseGeometry]) -> None:
+    """Repair makes a piece of every crossing, and a scribble of n edges has about n² of them."""
+    points, rings = shapely.get_coordinates(shapely.get_rings(polygons), return_index=True)
+    edges = shapely.linestrings(np.stack([points[:-1], points[1:]], axis=1)[np.diff(rings) == 0])
+    tree, allowed = shapely.STRtree(edges), _OVERLAPS_PER_EDGE * len(edges) + _SPARE_OVERLAPS
+    for start in range(0, len(edges), 16):  # a few at a time, so as to stop early
+        allowed -= tree.query(edges[start : start + 16]).shape[1]
+        if allowed < 0:
+            raise InputError(
+                f"The outlines in {path} are too tangled to repair. Draw the epidermis again, or as a line."
+            )
 
 
 def _repaired(polygon: BaseGeometry) -> BaseGeometry:

@@ -98,6 +98,13 @@ def test_a_file_past_the_limit_is_refused(geojson, monkeypatch):
         read_annotation(geojson(("LineString", POINTS)))
 
 
+def test_a_scribble_is_refused_before_it_is_repaired(geojson):
+    scribble = np.random.default_rng(0).uniform(0, 500, (1000, 2))
+    assert read_annotation(geojson(("Polygon", [scribble[:40]]))).area.is_valid
+    with pytest.raises(InputError, match="too tangled"):
+        read_annotation(geojson(("Polygon", [scribble])))
+
+
 def test_the_direction_of_a_line_does_not_matter(slide, line, geojson, extract):
     forwards, backwards = (extract(slide, geojson(("LineString", points))) for points in (line, line[::-1]))
     assert forwards.equals(backwards)
