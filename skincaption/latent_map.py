@@ -1,5 +1,3 @@
-import warnings
-
 import numpy as np
 from sklearn.neighbors import KNeighborsRegressor
 
@@ -18,11 +16,8 @@ class LatentMap:
         if len(latents) < LEAST_POINTS:
             raise InputError(f"A map needs at least {LEAST_POINTS} images, not {len(latents)}.")
         neighbours = min(_NEIGHBOURS, len(latents) - 1)
-        reducer = umap.UMAP(neighbours, min_dist=0.3, random_state=seed, n_jobs=1)
-        with warnings.catch_warnings(
-            action="ignore", category=FutureWarning
-        ):  # about its own future defaults
-            self.points: np.ndarray = reducer.fit_transform(latents)
+        reducer = umap.UMAP(neighbours, min_dist=0.3, random_state=seed, n_jobs=1, compatibility_layout=True)
+        self.points: np.ndarray = reducer.fit_transform(latents)
         # UMAP's own `transform` puts a vector somewhere else depending on the rest of its batch.
         self._placer = KNeighborsRegressor(neighbours, weights=lambda d: 1 / np.maximum(d, 1e-6) ** 4)
         self._placer.fit(latents.astype(float), self.points)

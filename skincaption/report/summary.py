@@ -97,11 +97,11 @@ def _table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _number(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)
+    return "-" if value is None else format(value, f"z{style}")
 
 
 def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}"
+    return "-" if share is None else f"{100 * share:z.1f}"
 
 
 def _interval(score: Mapping[str, float | None]) -> str:
