@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without its bytecode, each new process takes some 15 s longer to import TensorFlow.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint browser
 

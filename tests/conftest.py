@@ -15,6 +15,7 @@ from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as the command line does
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # on so few points, compiling UMAP costs more than it saves
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -54,8 +55,6 @@ def pytest_collection_modifyitems(items):
     """Tests that share a trained model, or else a file, run in the same process. The longest start first."""
 
     def group(item):
-        if "explore" in item.name:  # UMAP takes a minute to compile, and a notebook needs it too
-            return "test_notebooks"
         return "skin" if "skin_model" in item.fixturenames else item.path.stem
 
     longest = [
@@ -63,9 +62,12 @@ def pytest_collection_modifyitems(items):
         "test_resume",
         "test_notebooks",
         "test_run",
-        "test_conformance",
-        "test_docs",
         "test_devices",
+        "test_docs",
+        "test_conformance",
+        "test_export",
+        "test_description",
+        "test_cli",
     ]
     items.sort(key=lambda item: [*longest, group(item)].index(group(item)))
     for item in items:
