@@ -71,23 +71,24 @@ def _sheets(path: Path) -> list[list[list[str]]]:
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             for sheet in sheets:
                 sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
-            return [
-                [[_as_shown(cell) for cell in row] for row in _limited(path, sheet.rows)] for sheet in sheets
-            ]
+            return [list(_sheet_rows(path, sheet)) for sheet in sheets]
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise InputError(f"{path} is not a whole .xlsx workbook ({error}). Save it again.") from error
 
 
-def _limited(path: Path, rows: Iterable[Sequence[Any]]) -> Iterator[Sequence[Any]]:
+def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
+    cells = 0
+    for row in sheet.rows:
+        _check_span(path, cells := cells + len(row))
+        yield [_as_shown(cell) for cell in row]
+
+
+def _check_span(path: Path, cells: int) -> None:
     """A small file can stand for a vast table, since it need not hold the empty cells."""
-    width = height = 0
-    for row in rows:
-        width, height = max(width, len(row)), height + bool(row)
-        if width * height > MAX_CELLS:
-            raise InputError(
-                f"{path} spans over {MAX_CELLS:,} cells, the limit for a table. Delete unused rows and columns."
-            )
-        yield row
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{path} spans over {MAX_CELLS:,} cells, the limit for a table. Delete unused rows and columns."
+        )
 
 
 def _as_shown(cell: Any) -> str:
@@ -97,12 +98,12 @@ def _as_shown(cell: Any) -> str:
     return "" if cell.value is None else str(cell.value)
 
 
-def _delimited(path: Path, key: str) -> list[Iterator[Sequence[str]]]:
+def _delimited(path: Path, key: str) -> list[Iterator[list[str]]]:
     text = path.read_text(encoding="utf-8-sig")
     for delimiter in ",;\t":
         lines = islice(io.StringIO(text), _HEADER_SEARCH_ROWS)
         if any(key in (_heading(cell.strip(' "\n')) for cell in line.split(delimiter)) for line in lines):
-            return [_limited(path, _rows(path, text, delimiter))]
+            return [_rows(path, text, delimiter)]
     return []
 
 
@@ -129,9 +130,10 @@ def _under_header(path: Path, rows: Iterable[Sequence[str]], key: str) -> pd.Dat
     last = max(columns.values())
     records, overflowing = {}, []
     for number, row in numbered:
-        if not row:
+        if not any(row):
             continue
-        cells = [_cell(cell) for cell in row] + [""] * len(header)
+        _check_span(path, (len(records) + len(overflowing)) * (last + 1))
+        cells = [_cell(cell) for cell in row] + [""] * last
         if any(cells[last + 1 :]):
             overflowing.append(str(number))
         elif any(record := [cells[place] for place in columns.values()]):

@@ -70,15 +70,21 @@ def test_a_table_past_the_limit_is_refused(tmp_path, monkeypatch):
         read_table(tmp_path / "m.csv")
 
 
-def test_a_small_file_that_spans_a_vast_table_is_refused(tmp_path):
+def test_a_small_file_that_spans_a_vast_table_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_CELLS", 2000)
     book = openpyxl.Workbook()
-    book.active["A1"], book.active["XFD1"] = "image", "note"
-    for number in range(2000):
-        book.active.append([f"{number}.png"])
+    for number in range(30):
+        book.active.append([f"{number}.png" if number else "image"])
+    book.active.cell(1, 100).number_format = "0"
+    book.save(tmp_path / "formatted.xlsx")
+    assert read_table(tmp_path / "formatted.xlsx").shape == (29, 1)
+
+    for number in range(2, 31):
+        book.active.cell(number, 100).number_format = "0"
     book.save(tmp_path / "m.xlsx")
-    (tmp_path / "m.csv").write_text("image" + "," * 20_000 + "note" + "\na.png" * 2000)
+    (tmp_path / "m.csv").write_text("image" + "," * 100 + "note" + "\na.png" * 30)
     for name in ("m.xlsx", "m.csv"):
-        with pytest.raises(InputError, match="20,000,000 cells"):
+        with pytest.raises(InputError, match="2,000 cells"):
             read_table(tmp_path / name)
 
 
