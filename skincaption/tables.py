@@ -128,7 +128,8 @@ def _under_header(path: Path, rows: Iterable[Sequence[str]], key: str) -> pd.Dat
         raise InputError(f"{path} has two columns headed '{repeated[0]}'. Rename one.")
 
     last = max(columns.values())
-    records, overflowing = {}, []
+    records: dict[int, list[str]] = {}
+    overflowing: list[str] = []
     for number, row in numbered:
         if not any(row):
             continue
