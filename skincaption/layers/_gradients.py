@@ -25,10 +25,7 @@ def normed_swish(norm: keras.Layer, inputs: Tensor) -> Tensor:
 
     @tf.custom_gradient
     def apply(inputs: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Backward]:
-        values = tf.cast(inputs, tf.float32)
-        mean = norm._group_means(values)
-        centred = values - mean
-        inverse = tf.math.rsqrt(norm._group_means(tf.square(centred)) + norm.epsilon)
+        mean, centred, inverse = norm._statistics(inputs)
         scale = inverse * gamma
 
         def backward(upstream: Tensor) -> tuple[Tensor, ...]:

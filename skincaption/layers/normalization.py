@@ -14,10 +14,15 @@ class GroupNorm(keras.layers.GroupNormalization):
     """
 
     def call(self, inputs: Tensor) -> Tensor:
+        _, centred, inverse = self._statistics(inputs)
+        return ops.cast(centred * (inverse * self.gamma) + self.beta, self.compute_dtype)
+
+    def _statistics(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """In float32: each group's mean, the inputs less that, and one over the standard deviation."""
         values = ops.cast(inputs, "float32")
-        centred = values - self._group_means(values)
-        scale = ops.rsqrt(self._group_means(ops.square(centred)) + self.epsilon) * self.gamma
-        return ops.cast(centred * scale + self.beta, self.compute_dtype)
+        mean = self._group_means(values)
+        centred = values - mean
+        return mean, centred, ops.rsqrt(self._group_means(ops.square(centred)) + self.epsilon)
 
     def _group_means(self, values: Tensor) -> Tensor:
         channels = values.shape[-1]
