@@ -16,10 +16,12 @@ from skincaption.slides.settings import PatchSettings
 
 SUFFIXES = (*annotations.SUFFIXES, *masks.SUFFIXES)
 MAX_LENGTH_UM = 1e6
+MAX_LINES = 1000
 _COARSEST_TRACED_MPP = 15
 _CELL_UM = 10.0
 _MAX_CELLS = 12_000_000
 _DOUBTFUL_FACING = 0.15
+_LISTED = 10
 
 
 def find_lines(slide: Slide, overview: Overview, source: Path | None, settings: PatchSettings) -> list[Line]:
@@ -81,6 +83,11 @@ def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: Pat
     lines = [
         shapely.get_coordinates(part) for part in shapely.get_parts(inside) if part.length > curves.SPACING
     ]
+    if len(lines) > MAX_LINES:
+        raise InputError(
+            f"{path} has {len(lines):,} separate lines, and the limit is {MAX_LINES:,}. "
+            "Draw one along each stretch of epidermis, or choose with --label."
+        )
     region = regions.rasterise(area_inside, _cell_um(slide), extent)
 
     marked = np.concatenate([*map(curves.resample, lines), region.places(np.argwhere(region.values))])
@@ -122,7 +129,7 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
     """Lines drawn in either direction, turned so that the keratin is on their left."""
     marks = shapely.points(keratin)
     mark_numbers, line_numbers = shapely.STRtree(list(map(shapely.LineString, drawn))).query_nearest(marks)
-    lines = []
+    lines, doubtful = [], []
     for number, vertices in enumerate(drawn):
         points = curves.resample(vertices)
         ups = curves.ups(points, 80)
@@ -136,9 +143,13 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
             ).mean()
         if abs(facing) < _DOUBTFUL_FACING:
             x, y = points[len(points) // 2] / slide.mpp
-            progress.note(
-                f"Warning: {slide.path} hardly shows which side of the line at ({x:.0f}, {y:.0f}) is keratin. "
-                "Check the overlay; a point of class 'Keratin' in the annotation settles it."
-            )
+            doubtful.append(f"({x:.0f}, {y:.0f})")
         lines.append(Line(vertices, left) if facing >= 0 else Line(vertices[::-1], right))
+    if doubtful:
+        others = f" and {len(doubtful) - _LISTED} more" if len(doubtful) > _LISTED else ""
+        progress.note(
+            f"Warning: {slide.path} hardly shows which side is keratin for the line at "
+            f"{', '.join(doubtful[:_LISTED])}{others}. "
+            "Check the overlay; a point of class 'Keratin' in the annotation settles it."
+        )
     return lines

@@ -119,8 +119,16 @@ def test_a_keratin_point_settles_the_side(slide, line, geojson, extract):
 def test_a_line_with_no_glass_near_brings_a_warning(tmp_path, geojson, extract, capsys):
     noise = np.random.default_rng(0).integers(0, 90, (400, 600, 1)) + np.array([160, 60, 130])
     Image.fromarray(noise.astype(np.uint8)).save(tmp_path / "inside.bmp")
-    extract(tmp_path / "inside.bmp", geojson(("LineString", [[0, 200], [600, 200]])), mpp=2)
-    assert "hardly shows which side" in capsys.readouterr().err
+    lines = [("LineString", [[0, y], [600, y]]) for y in range(194, 206)]
+    extract(tmp_path / "inside.bmp", geojson(*lines), mpp=2)
+    (warning,) = [line for line in capsys.readouterr().err.splitlines() if "hardly shows which side" in line]
+    assert ", 194)" in warning
+    assert "and 2 more" in warning
+
+
+def test_too_many_lines_are_refused(slide, line, geojson, extract):
+    with pytest.raises(InputError, match="1,001 separate lines"):
+        extract(slide, geojson(*[("LineString", [line[10], line[10] + [30, 0]])] * 1001))
 
 
 def test_an_annotation_that_misses_the_tissue(slide, line, geojson, extract, capsys):
