@@ -63,6 +63,12 @@ def test_the_folder_holds_the_same_results(evaluated):
     }
 
 
+@pytest.mark.parametrize(("low", "high", "said"), [(0.4, 0.6, "95% interval"), (None, None, "no interval")])
+def test_the_figure_claims_an_interval_only_if_it_has_one(low, high, said):
+    figure = report.caption_scores({"arae": {"imageclef_bleu": {"value": 0.5, "low": low, "high": high}}})
+    assert said in figure.get_supxlabel()
+
+
 def test_slides_that_the_model_has_seen_are_not_scored_as_test(micro_run, micro_manifest, tmp_path):
     rows = read_manifest(micro_manifest).rows.assign(image=lambda rows: rows["path"])[
         ["image", "slide", "caption", "split"]

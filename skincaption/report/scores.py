@@ -39,7 +39,9 @@ def caption_scores(methods: Mapping[str, Any]) -> Figure:
     grid[0].set_yticks(range(len(methods)), [title_of(name).replace("Arae", "ARAE") for name in methods])
     grid[0].set(ylim=(len(methods) - 0.5, -0.5), xlim=(0, 100 if is_accuracy else None))
     label = "Generated sentences that are right" if is_accuracy else "Score"
-    figure.supxlabel(f"{label} (%), with 95% interval", fontsize=7)
+    has_interval = any(score["low"] is not None for score in panels(first).values())
+    interval = "with 95% interval" if has_interval else "with no interval: too few patients or slides"
+    figure.supxlabel(f"{label} (%), {interval}", fontsize=7)
     return figure
 
 
