@@ -25,6 +25,8 @@ SETTINGS = {
         "noise": 0.25,
         "noise_decay": 1,
         "code_gain": 3,
+        "critic_learning_rate": 1e-4,
+        "generator_learning_rate": 5e-4,
         "batch_size": 32,
         "epochs": 16,
     },
