@@ -121,8 +121,7 @@ def listed(lines: list[str] | tuple[str, ...]) -> str:
 
 
 def _numbers(index: pd.Index) -> str:
-    more = f" and {len(index) - 8} more" if len(index) > 8 else ""
-    return f"row{'s' * (len(index) > 1)} {', '.join(map(str, index[:8]))}{more}"
+    return f"row{'s' * (len(index) > 1)} {progress.first_few(index, 8)}"
 
 
 def _misspelt_columns(rows: pd.DataFrame) -> Iterator[str]:

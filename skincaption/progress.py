@@ -1,6 +1,6 @@
 """Progress bars and notes, all on standard error so that results can be piped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
 from rich.console import Console
@@ -23,3 +23,9 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
         *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not shown
     ) as bar:
         yield from bar.track(items, total=total, description=description)
+
+
+def first_few(items: Collection[object], limit: int) -> str:
+    """A list for a message, as "a, b and 3 more"."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(map(str, list(items)[:limit])) + more

@@ -146,10 +146,9 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
             doubtful.append(f"({x:.0f}, {y:.0f})")
         lines.append(Line(vertices, left) if facing >= 0 else Line(vertices[::-1], right))
     if doubtful:
-        others = f" and {len(doubtful) - _LISTED} more" if len(doubtful) > _LISTED else ""
         progress.note(
             f"Warning: {slide.path} hardly shows which side is keratin for the line at "
-            f"{', '.join(doubtful[:_LISTED])}{others}. "
+            f"{progress.first_few(doubtful, _LISTED)}. "
             "Check the overlay; a point of class 'Keratin' in the annotation settles it."
         )
     return lines
