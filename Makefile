@@ -27,5 +27,5 @@ browser: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test]"
-	$(BIN)/python -c "import skincaption.description" # compiles what the first run would wait for
+	$(BIN)/python -c "import skincaption.workflows.describe" # compiles what the first run would wait for
 	touch $@

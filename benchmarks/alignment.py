@@ -12,8 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 import skincaption as sc
-from skincaption.evaluation.captions import evaluate_captions
-from skincaption.evaluation.selection import select
+from skincaption.workflows.evaluate.captions import evaluate_captions
+from skincaption.workflows.evaluate.selection import select
 
 SETTINGS = {
     "data": {"flips": False},

@@ -45,10 +45,10 @@ def write_data(folder: Path, count: int) -> Path:
 def measure(folder: Path, count: int) -> dict[str, float]:
     import tensorflow as tf
 
-    from skincaption.datasets import Examples
-    from skincaption.manifest import read_manifest
-    from skincaption.stages.data import RunData
+    from skincaption.data.manifest import read_manifest
+    from skincaption.training.examples import Examples
     from skincaption.training.workers import Workers
+    from skincaption.workflows.train.data import RunData
 
     manifest, strategy = write_data(folder / "data", count), tf.distribute.get_strategy()
     model = sc.train(manifest, folder / "run", "tiny", CONFIG, "vqgan,features")

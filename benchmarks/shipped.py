@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 import skincaption as sc
-from skincaption.concepts import NEITHER, concept_classes
-from skincaption.config import CaptionerSettings, ConceptSettings, VQGANSettings
-from skincaption.evaluation.captions import evaluate_captions
-from skincaption.evaluation.selection import select
-from skincaption.images import read_batches, tile
+from skincaption.data.images import read_batches, tile
+from skincaption.inference.concepts import NEITHER, concept_classes
 from skincaption.metrics.agreement import binary_scores
 from skincaption.metrics.pixels import code_usage
-from skincaption.report.summary import _captions
+from skincaption.settings.config import CaptionerSettings, ConceptSettings, VQGANSettings
+from skincaption.workflows.evaluate.captions import evaluate_captions
+from skincaption.workflows.evaluate.selection import select
+from skincaption.workflows.evaluate.summary import _captions
 
 REAL_SLIDES = {"skin.jpg": 0.5, "44yr_4x.PNG": 2.21}
 SHORT = {"epochs": 1, "max_steps_per_epoch": 400, "adversarial_weight": 0}

@@ -12,8 +12,8 @@ from PIL import Image
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import skincaption as sc
-from skincaption.concepts import concept_classes
-from skincaption.manifest import Manifest, read_manifest
+from skincaption.data.manifest import Manifest, read_manifest
+from skincaption.inference.concepts import concept_classes
 from skincaption.synthetic import write_patches
 
 PATCHES, SIZE = 4000, 64

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 import skincaption as sc
+from skincaption.data.tables import read_caption_lines
 from skincaption.metrics.agreement import grouped_mean
-from skincaption.tables import read_caption_lines
-from skincaption.tokens import END, PADDING, UNKNOWN
+from skincaption.text.tokens import END, PADDING, UNKNOWN
 
 SETTINGS = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
 VARIANTS = {"with critic": {}, "without critic": {"critic_steps": 0}}

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from skincaption.errors import InputError
-from skincaption.slides import PatchSettings, curves, extract_patches
+from skincaption.core.errors import InputError
+from skincaption.slides import PatchSettings, extract_patches
+from skincaption.slides.epidermis import curves
 from skincaption.synthetic.sections import SyntheticSection
 
 FIELD_UM = PatchSettings().field_um

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import skincaption as sc
-from skincaption.bundle import write_bundle
+from skincaption.store.bundle import write_bundle
 from skincaption.synthetic import write_patches
 
 SYNTHETIC_PATCHES = 400

@@ -7,46 +7,46 @@ __version__ = "0.1.0"
 
 # Imported on first use, because TensorFlow takes seconds to load.
 _HOMES = {
-    "Caption": "captioning",
-    "Edit": "pipeline",
-    "InputError": "errors",
-    "Model": "pipeline",
-    "ModelError": "errors",
-    "SkinCaptionError": "errors",
-    "TextSpace": "text_space",
-    "TrainingError": "errors",
-    "Vocabulary": "grammar",
-    "check": "checking",
-    "demo": "demonstration",
-    "describe": "description",
-    "evaluate": "evaluation",
-    "explore": "exploration",
-    "export": "exporting",
+    "Caption": "inference.captioning",
+    "Edit": "inference.model",
+    "InputError": "core.errors",
+    "Model": "inference.model",
+    "ModelError": "core.errors",
+    "SkinCaptionError": "core.errors",
+    "TextSpace": "inference.text_space",
+    "TrainingError": "core.errors",
+    "Vocabulary": "text.vocabulary",
+    "check": "workflows.check",
+    "demo": "workflows.demo",
+    "describe": "workflows.describe",
+    "evaluate": "workflows.evaluate",
+    "explore": "workflows.explore",
+    "export": "workflows.export",
     "extract_patches": "slides",
-    "load": "pipeline",
-    "train": "stages.run",
+    "load": "inference.model",
+    "train": "workflows.train.run",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from skincaption.captioning import Caption as Caption
-    from skincaption.checking import check as check
-    from skincaption.demonstration import demo as demo
-    from skincaption.description import describe as describe
-    from skincaption.errors import InputError as InputError
-    from skincaption.errors import ModelError as ModelError
-    from skincaption.errors import SkinCaptionError as SkinCaptionError
-    from skincaption.errors import TrainingError as TrainingError
-    from skincaption.evaluation import evaluate as evaluate
-    from skincaption.exploration import explore as explore
-    from skincaption.exporting import export as export
-    from skincaption.grammar import Vocabulary as Vocabulary
-    from skincaption.pipeline import Edit as Edit
-    from skincaption.pipeline import Model as Model
-    from skincaption.pipeline import load as load
+    from skincaption.core.errors import InputError as InputError
+    from skincaption.core.errors import ModelError as ModelError
+    from skincaption.core.errors import SkinCaptionError as SkinCaptionError
+    from skincaption.core.errors import TrainingError as TrainingError
+    from skincaption.inference.captioning import Caption as Caption
+    from skincaption.inference.model import Edit as Edit
+    from skincaption.inference.model import Model as Model
+    from skincaption.inference.model import load as load
+    from skincaption.inference.text_space import TextSpace as TextSpace
     from skincaption.slides import extract_patches as extract_patches
-    from skincaption.stages.run import train as train
-    from skincaption.text_space import TextSpace as TextSpace
+    from skincaption.text.vocabulary import Vocabulary as Vocabulary
+    from skincaption.workflows.check import check as check
+    from skincaption.workflows.demo import demo as demo
+    from skincaption.workflows.describe import describe as describe
+    from skincaption.workflows.evaluate import evaluate as evaluate
+    from skincaption.workflows.explore import explore as explore
+    from skincaption.workflows.export import export as export
+    from skincaption.workflows.train.run import train as train
 
 
 def __getattr__(name: str) -> Any:

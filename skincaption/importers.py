@@ -10,12 +10,12 @@ from typing import Literal
 
 import pandas as pd
 
-from skincaption import progress
-from skincaption.errors import InputError
-from skincaption.files import PathLike, reading
-from skincaption.manifest import listed
-from skincaption.splits import SPLITS, split_name
-from skincaption.tables import MAX_BYTES, read_table, write_table
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike, reading
+from skincaption.data.manifest import listed
+from skincaption.data.splits import SPLITS, split_name
+from skincaption.data.tables import MAX_BYTES, read_table, write_table
 
 __all__ = ["import_captions"]
 

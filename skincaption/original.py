@@ -7,8 +7,8 @@ import h5py
 import keras
 import numpy as np
 
-from skincaption.errors import ModelError
-from skincaption.files import PathLike
+from skincaption.core.errors import ModelError
+from skincaption.core.files import PathLike
 from skincaption.models import VQVAE, CaptionTransformer, PatchGAN
 
 __all__ = ["load_captioner", "load_discriminator", "load_vqvae"]

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from skincaption.files import PathLike
-from skincaption.grammar import Vocabulary
-from skincaption.images import read_image
-from skincaption.manifest import read_manifest
-from skincaption.splits import SPLITS
+from skincaption.core.files import PathLike
+from skincaption.data.images import read_image
+from skincaption.data.manifest import read_manifest
+from skincaption.data.splits import SPLITS
+from skincaption.text.vocabulary import Vocabulary
 
 __all__ = ["ManifestBuilder"]
 

@@ -9,8 +9,8 @@ from filelock import FileLock
 from hypothesis import settings
 
 import skincaption as sc
-from skincaption.bundle import STAGES
 from skincaption.cli import main
+from skincaption.store.bundle import STAGES
 from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -66,7 +66,7 @@ def pytest_collection_modifyitems(items):
         "test_docs",
         "test_conformance",
         "test_export",
-        "test_description",
+        "test_describe",
         "test_cli",
     ]
     items.sort(key=lambda item: [*longest, group(item)].index(group(item)))

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 import skincaption as sc
-from skincaption import locations
-from skincaption.bundle import read_bundle
-from skincaption.config import resolve_settings
-from skincaption.schema import read_toml
+from skincaption.settings.config import resolve_settings
+from skincaption.settings.schema import read_toml
+from skincaption.store import locations
+from skincaption.store.bundle import read_bundle
 from skincaption.synthetic import SyntheticSection, draw_patch
 
 ROOT = Path(__file__).parents[1]
@@ -61,7 +61,7 @@ def shrunk(monkeypatch, micro_run, micro_config):
         resolve_settings(preset, config, seed)
         return read_bundle(micro_run / "model").settings
 
-    monkeypatch.setattr("skincaption.stages.run.resolve_settings", resolve)
+    monkeypatch.setattr("skincaption.workflows.train.run.resolve_settings", resolve)
     monkeypatch.setattr(locations, "SHIPPED", micro_run / "model")
 
 

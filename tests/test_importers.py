@@ -4,10 +4,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from skincaption.cli import slides as commands
-from skincaption.errors import InputError
+from skincaption.core.errors import InputError
+from skincaption.data.manifest import read_manifest
+from skincaption.data.tables import read_table
 from skincaption.importers import import_captions
-from skincaption.manifest import read_manifest
-from skincaption.tables import read_table
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 import typer
 
 from skincaption.cli import app
-from skincaption.config import Settings
-from skincaption.schema import flattened
+from skincaption.settings.config import Settings
+from skincaption.settings.schema import flattened
 
 PAGE = (Path(__file__).parents[1] / "docs/interface.md").read_text(encoding="utf-8")
 LISTED = dict(re.findall(r"^\| `(skincaption[\w.]*)` \| (.*) \|$", PAGE, re.MULTILINE))

@@ -7,7 +7,7 @@ import sys
 import typer
 
 from skincaption.cli import analysis, captions, description, slides, training
-from skincaption.errors import SkinCaptionError
+from skincaption.core.errors import SkinCaptionError
 
 app = typer.Typer(
     help="Describe skin histology in a pathologist's words. For research, not diagnosis.",

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import skincaption as sc
-from skincaption import progress
 from skincaption.cli.options import AsJson, ModelFolder
+from skincaption.core import progress
 
 _BATCH = 32
 
@@ -24,7 +24,7 @@ def caption(
     imageclef: Annotated[bool, typer.Option("--imageclef", help="Print an ImageCLEF submission.")] = False,
 ) -> None:
     """Describe images. One that cannot be read is named, and the rest are still captioned."""
-    from skincaption.images import read_image
+    from skincaption.data.images import read_image
 
     loaded = sc.load(model)
     results: list[tuple[str, sc.Caption]] = []

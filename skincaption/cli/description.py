@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 import skincaption as sc
-from skincaption import progress
 from skincaption.cli.options import AnnotationOffset, Epidermis, Label, ModelFolder, Mpp, Slides
+from skincaption.core import progress
 
 ReportFolder = Annotated[Path, typer.Option(help="The folder for the report, its tables and the patches.")]
 
@@ -26,7 +26,7 @@ def describe(
     annotation_offset: AnnotationOffset = None,
 ) -> None:
     """Caption slides along their epidermis, and write report.html, tables and GeoJSON for QuPath."""
-    from skincaption.description import patch_settings
+    from skincaption.workflows.describe import patch_settings
 
     loaded = sc.load(model)
     settings = patch_settings(loaded).model_copy(
@@ -37,7 +37,7 @@ def describe(
 
 
 def _print_summary(out: Path, model: "sc.Model") -> None:
-    from skincaption.tables import read_table
+    from skincaption.data.tables import read_table
 
     if len(summary := read_table(out / "summary.csv", "slide")):
         print(summary.set_index(["slide", "layer", "finding"]).to_string(), end="\n\n")

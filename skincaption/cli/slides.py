@@ -38,7 +38,7 @@ def patches(
     annotation_offset: AnnotationOffset = None,
 ) -> None:
     """Cut upright patches along the epidermis. Captions typed into the manifest survive a rerun."""
-    from skincaption.schema import validated
+    from skincaption.settings.schema import validated
     from skincaption.slides import PatchSettings, extract_patches
 
     options = {

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from skincaption import progress
-from skincaption.errors import InputError
-from skincaption.files import PathLike
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor
 
 _VGG = {"vgg16": keras.applications.VGG16, "vgg19": keras.applications.VGG19}

@@ -3,7 +3,7 @@
 from keras import ops
 
 from skincaption.layers._backend import Tensor
-from skincaption.tokens import PADDING
+from skincaption.text.tokens import PADDING
 
 
 def per_example(values: Tensor) -> Tensor:

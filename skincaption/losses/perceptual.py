@@ -4,8 +4,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from skincaption.errors import InputError
-from skincaption.files import PathLike
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor, through
 from skincaption.losses.backbones import feature_pyramid
 from skincaption.losses.basic import per_example

@@ -1,6 +1,6 @@
 from keras import ops
 
-from skincaption.files import PathLike
+from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor, through
 from skincaption.layers.convolution import fold_blocks
 from skincaption.losses.backbones import feature_pyramid

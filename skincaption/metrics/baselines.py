@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 from sklearn.metrics import pairwise_distances_argmin
 
-from skincaption.images import read_image
+from skincaption.data.images import read_image
 from skincaption.metrics.imageclef import imageclef_bleu
-from skincaption.tokens import UNKNOWN
+from skincaption.text.tokens import UNKNOWN
 
 _THUMBNAIL = 16
 _CONTEXT = 3

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from sacrebleu import BLEU
 
-from skincaption.grammar import Vocabulary
 from skincaption.metrics.agreement import grouped_mean, weighted_kappa
 from skincaption.metrics.imageclef import imageclef_bleu
+from skincaption.text.vocabulary import Vocabulary
 
 NO_FINDING = "(ungrammatical)"
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg
 
-from skincaption.errors import InputError
+from skincaption.core.errors import InputError
 
 _KERNEL_BLOCK = 1000
 

@@ -9,7 +9,7 @@ from skincaption.layers._backend import Shape, Tensor
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import unit_length
 from skincaption.models.network import Network
-from skincaption.tokens import END, PADDING, START
+from skincaption.text.tokens import END, PADDING, START
 
 _OWN_OUTPUT_SHARE, _TIED_GAIN = 0.25, 2.0
 

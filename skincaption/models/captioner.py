@@ -14,7 +14,7 @@ from skincaption.layers.attention import KeysValues
 from skincaption.layers.convolution import fold_blocks
 from skincaption.models.network import Network
 from skincaption.models.search import search
-from skincaption.tokens import PADDING
+from skincaption.text.tokens import PADDING
 
 
 @register

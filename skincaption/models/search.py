@@ -6,7 +6,7 @@ import numpy as np
 from keras import ops
 
 from skincaption.layers._backend import Tensor
-from skincaption.tokens import END, PADDING, START
+from skincaption.text.tokens import END, PADDING, START
 
 _IMPOSSIBLE = -1e9
 

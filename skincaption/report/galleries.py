@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from skincaption.images import tile
+from skincaption.data.images import tile
 from skincaption.report.style import CHANGED, WIDTH, new_figure, show, styled, title_of, wrapped
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from skincaption.files import replacing
+from skincaption.core.files import replacing
 
 WIDTH = 7.2
 # Okabe and Ito's colours, which colour-blind readers can tell apart.

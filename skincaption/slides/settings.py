@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from skincaption.schema import Section
+from skincaption.settings.schema import Section
 
 
 class PatchSettings(Section):

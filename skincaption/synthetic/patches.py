@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from skincaption import progress
-from skincaption.errors import InputError
-from skincaption.files import PathLike
-from skincaption.grammar import Vocabulary
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.data.tables import write_table
 from skincaption.synthetic import tissue
-from skincaption.tables import write_table
+from skincaption.text.vocabulary import Vocabulary
 
 _PATCHES_PER_SLIDE = 10
 _LEAST_PAINTED_SIZE = 128

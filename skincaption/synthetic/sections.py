@@ -14,9 +14,9 @@ import shapely
 import tifffile
 from PIL import Image
 
-from skincaption import files
-from skincaption.errors import InputError
-from skincaption.files import PathLike
+from skincaption.core import files
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
 from skincaption.synthetic import tissue
 
 _TILE = 256

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from skincaption.layers._backend import Tensor, gather_over_replicas
 from skincaption.models import ARAE, ImageToTextCode
-from skincaption.tokens import PADDING
+from skincaption.text.tokens import PADDING
 from skincaption.training.replicas import example_count, own_rows
 from skincaption.training.trainer import Trainer, network_pixels
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from skincaption.layers._backend import Tensor, gather_over_replicas
 from skincaption.losses import caption_loss
 from skincaption.models import ARAE
-from skincaption.tokens import END, UNKNOWN
+from skincaption.text.tokens import END, UNKNOWN
 from skincaption.training.replicas import apply_whole, dense, own_rows, sum_over_replicas, token_count
 from skincaption.training.trainer import Trainer
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from skincaption.layers._backend import Tensor
 from skincaption.losses import caption_loss
 from skincaption.models import CaptionTransformer
-from skincaption.tokens import UNKNOWN
+from skincaption.text.tokens import UNKNOWN
 from skincaption.training.replicas import dense, token_count
 from skincaption.training.trainer import Trainer
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from skincaption.errors import TrainingError
+from skincaption.core.errors import TrainingError
 from skincaption.training.trainer import Trainer
 
 

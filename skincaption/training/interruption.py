@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from skincaption import progress
+from skincaption.core import progress
 
 
 @contextmanager

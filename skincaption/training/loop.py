@@ -13,13 +13,13 @@ import keras
 import pandas as pd
 import tensorflow as tf
 
-from skincaption import progress
-from skincaption.bundle import Stage, read_weights, write_weights
-from skincaption.config import RuntimeSettings, Schedule
-from skincaption.datasets import Examples
-from skincaption.errors import TrainingError
-from skincaption.tables import write_table
+from skincaption.core import progress
+from skincaption.core.errors import TrainingError
+from skincaption.data.tables import write_table
+from skincaption.settings.config import RuntimeSettings, Schedule
+from skincaption.store.bundle import Stage, read_weights, write_weights
 from skincaption.training.checkpoints import Checkpoints
+from skincaption.training.examples import Examples
 from skincaption.training.interruption import deferred_signals
 from skincaption.training.muon import ConvolutionMuon
 from skincaption.training.trainer import Trainer

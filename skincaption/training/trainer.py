@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from skincaption.images import to_network
+from skincaption.data.images import to_network
 from skincaption.layers._backend import Tensor
 from skincaption.training.replicas import sum_over_replicas
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import tensorflow as tf
 
-from skincaption.errors import InputError
+from skincaption.core.errors import InputError
 
 LOST_WORKER = tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.DeadlineExceededError
 

@@ -1,5 +1,5 @@
-from skincaption import networks
-from skincaption.config import resolve_settings
+from skincaption.inference import networks
+from skincaption.settings.config import resolve_settings
 
 
 def test_original_has_the_authors_weight_counts():

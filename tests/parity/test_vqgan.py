@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from skincaption import losses
-from skincaption.errors import ModelError
+from skincaption.core.errors import ModelError
 from skincaption.original import load_captioner, load_discriminator, load_vqvae
 from skincaption.training import VQGANTrainer
 

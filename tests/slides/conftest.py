@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from skincaption.slides import extract_patches
-from skincaption.slides.curves import distances, resample, ups
+from skincaption.slides.epidermis.curves import distances, resample, ups
 from skincaption.synthetic.sections import SyntheticSection
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import openslide
 import pytest
 
-from skincaption.errors import InputError
-from skincaption.grammar import Vocabulary
+from skincaption.core.errors import InputError
 from skincaption.synthetic.sections import SyntheticSection
+from skincaption.text.vocabulary import Vocabulary
 
 
 def test_the_file_is_a_pyramid_of_the_painted_tissue(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 from skincaption import models, training
-from skincaption.config import RuntimeSettings, Schedule
-from skincaption.datasets import Examples
+from skincaption.settings.config import RuntimeSettings, Schedule
+from skincaption.training.examples import Examples
 from skincaption.training.loop import Loop
 from skincaption.training.workers import Workers
 

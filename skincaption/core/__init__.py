@@ -1,0 +1,1 @@
+"""What everything shares: errors, files and progress."""

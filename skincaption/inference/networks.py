@@ -1,0 +1,88 @@
+"""The networks that a set of settings describes, new or with a stage's weights."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import keras
+
+from skincaption.core.errors import ModelError
+from skincaption.layers._backend import outside_graphs
+from skincaption.models import ARAE, VQVAE, CaptionTransformer, FeatureAutoencoder, ImageToTextCode, PatchGAN
+from skincaption.settings.config import Settings
+from skincaption.store.bundle import Stage
+
+Network = TypeVar("Network", bound=keras.Model)
+
+
+def new_vqvae(settings: Settings) -> VQVAE:
+    vqgan = settings.vqgan
+    shared = {"filters", "halvings", "codebook_size", "code_width", "groups", "attention", "dropout"}
+    shared |= {"pixel_block", "grain", "commitment"}
+    return VQVAE(
+        **vqgan.model_dump(include=shared), unit_length=vqgan.unit_length_codes, decay=vqgan.codebook_decay
+    )
+
+
+def new_discriminator(settings: Settings) -> PatchGAN:
+    vqgan = settings.vqgan
+    return PatchGAN(
+        vqgan.discriminator_filters, vqgan.discriminator_halvings, vqgan.groups, vqgan.average_logits
+    )
+
+
+def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
+    captioner = settings.captioner
+    shared = {"blocks", "width", "feed_forward", "heads", "dropout", "max_tokens"}
+    shared |= {"mask_code_zero", "merge_codes"}
+    return CaptionTransformer(
+        settings.vqgan.codebook_size,
+        max(vocabulary_size, captioner.vocabulary_size),
+        code_width=settings.vqgan.code_width if captioner.embed_codebook else None,
+        **captioner.model_dump(include=shared),
+    )
+
+
+def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
+    sizes = settings.features.model_dump(include={"filters", "latent_width", "groups"})
+    return FeatureAutoencoder(settings.code_grid, settings.vqgan.code_width, **sizes)
+
+
+def new_arae(settings: Settings, vocabulary_size: int, length: int) -> ARAE:
+    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input", "copy_bias"}
+    return ARAE(vocabulary_size, length, **settings.arae.model_dump(include=shared))
+
+
+def new_alignment(settings: Settings) -> ImageToTextCode:
+    alignment = settings.alignment
+    shape = (
+        (alignment.image_size, 3)
+        if alignment.source == "pixels"
+        else (settings.code_grid, settings.vqgan.code_width)
+    )
+    return ImageToTextCode(settings.arae.width, *shape, alignment.filters)
+
+
+@contextmanager
+def precision(name: str) -> Iterator[None]:
+    """Networks made in here have this precision, whatever the program has chosen for its own."""
+    before = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
+
+
+def restored(stage: Stage, new: Callable[..., Network], *arguments: object) -> Network:
+    """`new(*arguments)` with the stage's weights, which it has at once even while a graph is being traced."""
+    with outside_graphs(), precision("float32"):
+        network = new(*arguments)
+        try:
+            network.set_weights(stage.weights)
+        except ValueError as error:
+            raise ModelError(
+                f"The saved weights do not fit the {type(network).__name__} that the model's settings describe. "
+                "Was model.json edited? Copy it again."
+            ) from error
+    return network

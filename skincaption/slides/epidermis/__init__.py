@@ -1,0 +1,1 @@
+"""Where the epidermis is, and which way is up."""

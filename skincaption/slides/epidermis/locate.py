@@ -1,0 +1,154 @@
+"""Where the epidermis is and which way is up, from an annotation, a mask or the image alone."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.slides.epidermis import annotations, curves, layers, masks, regions, tracing
+from skincaption.slides.epidermis.curves import Line
+from skincaption.slides.reading.overview import Overview
+from skincaption.slides.reading.reader import Slide
+from skincaption.slides.settings import PatchSettings
+
+SUFFIXES = (*annotations.SUFFIXES, *masks.SUFFIXES)
+MAX_LENGTH_UM = 1e6
+MAX_LINES = 1000
+_COARSEST_TRACED_MPP = 15
+_CELL_UM = 10.0
+_MAX_CELLS = 12_000_000
+_DOUBTFUL_FACING = 0.15
+_LISTED = 10
+
+
+def find_lines(slide: Slide, overview: Overview, source: Path | None, settings: PatchSettings) -> list[Line]:
+    """The epidermis in `source`, or else as traced. Empty if there is none."""
+    if source is None:
+        _check_traceable(slide, overview)
+        # Rounded as in the file that we write, so that the file gives the same patches again.
+        traced = [np.round(vertices / slide.mpp, 2) * slide.mpp for vertices in tracing.trace(overview)]
+        lines = _oriented(slide, overview, traced, np.empty((0, 2)))
+        if lines and (longest := max(curves.length(line.vertices) for line in lines)) < tracing.CONVINCING_UM:
+            progress.note(
+                f"Warning: the longest line traced in {slide.path} is only {longest / 1000:.1f} mm. "
+                "A follicle or a fold at the margin can look the same, so check the overlay."
+            )
+    elif source.suffix.lower() in annotations.SUFFIXES:
+        lines = _from_annotation(slide, overview, source, settings)
+    elif source.suffix.lower() in masks.SUFFIXES:
+        lines = _from_mask(slide, overview, source)
+    else:
+        raise InputError(f"{source} is not an annotation or a mask. Give one of: {' '.join(SUFFIXES)}.")
+    return sorted(lines, key=lambda line: tuple(line.vertices[0]))
+
+
+def geojson_offset(slide: Slide, settings: PatchSettings) -> np.ndarray:
+    """QuPath counts pixels from the corner of the scanned area; OpenSlide from the corner of the slide."""
+    return np.array(settings.annotation_offset or (slide.pyramid.scanned or (0, 0))[:2], float)
+
+
+def _check_traceable(slide: Slide, overview: Overview) -> None:
+    remedy = "Draw a line along the epidermis and pass it as --epidermis."
+    if slide.mpp > _COARSEST_TRACED_MPP:
+        raise InputError(
+            f"{slide.path} is too coarse to trace: over {_COARSEST_TRACED_MPP} microns per pixel. {remedy}"
+        )
+    pixels = overview.coarse.values
+    if (pixels == pixels[..., :1]).all() and overview.stained.values.any():
+        raise InputError(
+            f"Found no epidermis in {slide.path}: it is grey, and tracing needs colour. {remedy}"
+        )
+
+
+def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: PatchSettings) -> list[Line]:
+    drawing = annotations.read_annotation(path, settings.label)
+    is_geojson = path.suffix.lower() in annotations.GEOJSON_SUFFIXES
+    offset = geojson_offset(slide, settings) if is_geojson else np.array(settings.annotation_offset or (0, 0))
+    extent = np.multiply(slide.size, slide.mpp)
+
+    def in_microns(pixels: np.ndarray) -> np.ndarray:
+        return (pixels + offset) * slide.mpp
+
+    drawn = shapely.MultiLineString([in_microns(line) for line in drawing.lines])
+    area = shapely.transform(drawing.area, in_microns)
+    inside = shapely.clip_by_rect(drawn, -1, -1, *(extent + 1))
+    area_inside = shapely.make_valid(area) & shapely.box(0, 0, *extent)
+    if inside.length + area_inside.length > MAX_LENGTH_UM:
+        raise InputError(
+            f"{path} marks over {MAX_LENGTH_UM / 1e6:g} m of epidermis. Check --mpp and --label."
+        )
+    lines = [
+        shapely.get_coordinates(part) for part in shapely.get_parts(inside) if part.length > curves.SPACING
+    ]
+    if len(lines) > MAX_LINES:
+        raise InputError(
+            f"{path} has {len(lines):,} separate lines, and the limit is {MAX_LINES:,}. "
+            "Draw one along each stretch of epidermis, or choose with --label."
+        )
+    region = regions.rasterise(area_inside, _cell_um(slide), extent)
+
+    marked = np.concatenate([*map(curves.resample, lines), region.places(np.argwhere(region.values))])
+    on_slide = min(
+        inside.length / drawn.length if drawn.length else 1, area_inside.area / area.area if area.area else 1
+    )
+    _check_on_tissue(slide, overview, path, marked, on_slide)
+    oriented = _oriented(slide, overview, lines, in_microns(drawing.keratin))
+    return oriented + (
+        regions.lines_along(region, partial(layers.facing, overview)) if area_inside.area else []
+    )
+
+
+def _from_mask(slide: Slide, overview: Overview, path: Path) -> list[Line]:
+    mask = masks.read_mask(path, slide, _cell_um(slide))
+    _check_on_tissue(slide, overview, path, mask.epidermis.places(np.argwhere(mask.epidermis.values)), 1.0)
+    facing: regions.Facing = partial(layers.facing, overview)
+    if mask.outside is not None:
+        facing = regions.facing_by_class(mask.outside, if_tied=facing)
+    return regions.lines_along(mask.epidermis, facing)
+
+
+def _cell_um(slide: Slide) -> float:
+    return max(_CELL_UM, slide.mpp * float(np.sqrt(np.prod(slide.size) / _MAX_CELLS)))
+
+
+def _check_on_tissue(
+    slide: Slide, overview: Overview, path: Path, marked: np.ndarray, on_slide: float
+) -> None:
+    share = on_slide * overview.tissue.sample(marked, order=0).mean() if len(marked) else 0
+    advice = "Check that it was drawn on this slide, in full-size pixels; --annotation-offset moves it."
+    if not share:
+        raise InputError(f"{path} misses the tissue of {slide.path}. {advice}")
+    if share < 0.9:
+        progress.note(f"Warning: {1 - share:.0%} of {path} misses the tissue of {slide.path}. {advice}")
+
+
+def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin: np.ndarray) -> list[Line]:
+    """Lines drawn in either direction, turned so that the keratin is on their left."""
+    marks = shapely.points(keratin)
+    mark_numbers, line_numbers = shapely.STRtree(list(map(shapely.LineString, drawn))).query_nearest(marks)
+    lines, doubtful = [], []
+    for number, vertices in enumerate(drawn):
+        points = curves.resample(vertices)
+        ups = curves.ups(points, 80)
+        left, right = layers.rise_above(overview, points), layers.rise_above(overview, points[::-1])
+        if len(own := keratin[mark_numbers[line_numbers == number]]):
+            nearest = np.hypot(*(points - own[0]).T).argmin()
+            facing = np.sign((own[0] - points[nearest]) @ ups[nearest])
+        else:
+            facing = layers.facing(
+                overview, points + ups * left[:, None], points - ups * right[::-1, None], ups
+            ).mean()
+        if abs(facing) < _DOUBTFUL_FACING:
+            x, y = points[len(points) // 2] / slide.mpp
+            doubtful.append(f"({x:.0f}, {y:.0f})")
+        lines.append(Line(vertices, left) if facing >= 0 else Line(vertices[::-1], right))
+    if doubtful:
+        progress.note(
+            f"Warning: {slide.path} hardly shows which side is keratin for the line at "
+            f"{progress.first_few(doubtful, _LISTED)}. "
+            "Check the overlay; a point of class 'Keratin' in the annotation settles it."
+        )
+    return lines

@@ -1,0 +1,100 @@
+"""Reading a mask of the whole slide: two-coloured, or in the colours of the Queensland data set."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage, spatial
+
+from skincaption.core.errors import InputError
+from skincaption.data.images import to_rgb
+from skincaption.slides.reading.overview import Grid
+from skincaption.slides.reading.pyramids import load_picture
+from skincaption.slides.reading.reader import Slide, naming_damage
+
+SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg")
+_QUEENSLAND = {
+    "EPI": (73, 0, 106),
+    "IEC": (255, 127, 127),
+    "KER": (248, 123, 168),
+    "BKG": (0, 0, 0),
+    "GLD": (108, 0, 115),
+    "INF": (145, 1, 122),
+    "RET": (181, 9, 130),
+    "FOL": (216, 47, 148),
+    "PAP": (236, 85, 157),
+    "HYP": (254, 246, 242),
+    "BCC": (127, 255, 255),
+    "SCC": (127, 255, 142),
+}
+_EPI, _IEC, _KER, _BKG = range(4)
+_COLOUR_TOLERANCE = 20
+
+
+@dataclass(frozen=True)
+class Mask:
+    """`outside` says how surely each cell lies above the epidermis, if the mask knows: 1 for keratin."""
+
+    epidermis: Grid
+    outside: Grid | None = None
+
+
+def read_mask(path: Path, slide: Slide, cell_um: float) -> Mask:
+    with naming_damage(path):
+        picture = load_picture(path)
+    (width, height), (slide_width, slide_height) = picture.size, slide.size
+    if not math.isclose(height, width * slide_height / slide_width, rel_tol=0.01, abs_tol=1 + height / width):
+        raise InputError(
+            f"The mask {path} is {width} x {height} pixels, not the shape of {slide.path} "
+            f"({slide_width} x {slide_height}). A mask covers the whole slide, at any scale."
+        )
+    cells = [max(1, round(side * slide.mpp / cell_um)) for side in slide.size]
+    picture = picture.resize(cells, Image.Resampling.NEAREST)
+    # Numbers are labels here, not light: a 16-bit mask of 0 and 1 must not be scaled to black.
+    is_numbers = picture.mode.startswith(("I", "F"))
+    pixels = np.atleast_3d(np.asarray(picture if is_numbers else to_rgb(picture, (0, 0, 0))))
+
+    if np.ptp(pixels, axis=-1).max() > _COLOUR_TOLERANCE:
+        misses, classes = _nearest_classes(pixels)
+        painted = misses[classes != _BKG]
+        if 2 * np.sum(painted < _COLOUR_TOLERANCE) > painted.size:
+            return _from_classes(path, Grid(classes, cell_um))
+    return Mask(Grid(_foreground(path, pixels), cell_um))
+
+
+def _nearest_classes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    packed, inverse = np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.int32), return_inverse=True)
+    misses, classes = spatial.KDTree(list(_QUEENSLAND.values())).query(packed[:, None] >> [16, 8, 0] & 255)
+    return misses.astype(np.float32)[inverse], classes.astype(np.uint8)[inverse]
+
+
+def _from_classes(path: Path, grid: Grid) -> Mask:
+    classes = grid.values
+    # Blending purple dermis into black glass gives a thread of the epidermis's colour.
+    epidermis = ndimage.binary_opening(np.isin(classes, (_EPI, _IEC)), np.ones((2, 2)))
+    if not epidermis.any():
+        raise InputError(f"The mask {path} has the Queensland colours, but none of it is EPI or IEC.")
+    is_glass = classes == _BKG
+    # A pearl or a cyst is keratin too, but does not reach the glass.
+    open_to_air = ndimage.binary_propagation(is_glass, mask=is_glass | (classes == _KER), border_value=1)
+    outside = np.select(
+        [is_glass, open_to_air, epidermis], [np.float32(0.5), np.float32(1), np.float32(0)], np.float32(-0.5)
+    )
+    return Mask(grid.holding(epidermis), grid.holding(outside))
+
+
+def _foreground(path: Path, pixels: np.ndarray) -> np.ndarray:
+    """The rarer of two colours. Blends of the two are allowed along edges, where resizing leaves them."""
+    common = np.median(pixels.reshape(-1, pixels.shape[-1]), axis=0).astype(np.float32)
+    difference = np.abs(pixels - common).max(axis=-1)
+    if not difference.any():
+        raise InputError(f"The mask {path} is blank. Paint the epidermis in it.")
+    share = difference / difference.max()
+    if ndimage.minimum_filter((share > 0.2) & (share < 0.8), 5).any():
+        raise InputError(
+            f"The mask {path} has several labels, and not in the Queensland colours. "
+            "Export the epidermis alone, white on black."
+        )
+    return share >= 0.5

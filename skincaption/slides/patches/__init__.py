@@ -1,0 +1,1 @@
+"""Cutting patches along the epidermis, and the folder that holds them."""

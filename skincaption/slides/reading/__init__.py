@@ -1,0 +1,1 @@
+"""A slide's pixels and scale, whatever its file format."""

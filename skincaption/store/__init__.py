@@ -1,0 +1,1 @@
+"""The model folder, and where models come from."""

@@ -1,0 +1,163 @@
+"""The model folder: `model.json`, one .npz of weights for each stage, and a model card. It holds no code."""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skincaption import __version__
+from skincaption.core import files
+from skincaption.core.errors import ModelError
+from skincaption.settings.config import Settings
+from skincaption.store.card import model_card
+
+FORMAT_VERSION = 1
+SEEN_DIGITS = 16
+# Each stage, in training order, with the stage whose output it learns from.
+_PARENTS = {"vqgan": None, "captioner": "vqgan", "features": "vqgan", "concepts": "features"}
+_PARENTS |= {"familiarity": None, "arae": None, "alignment": "arae"}
+STAGES = tuple(_PARENTS)
+
+
+def parents(stage: str, settings: Settings) -> list[str]:
+    also = ["vqgan"] if stage == "alignment" and settings.alignment.source == "vqgan" else []
+    return [parent for parent in (_PARENTS[stage], *also) if parent]
+
+
+def lineage(stage: str, settings: Settings, stages: Mapping[str, "Stage"]) -> str | None:
+    """What the stage's `trained_on` must be, to belong with `stages`."""
+    return (
+        " ".join(stages[name].digest if name in stages else "?" for name in parents(stage, settings)) or None
+    )
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What one stage of training leaves. `trained_on` holds the digests of its parents."""
+
+    weights: Sequence[np.ndarray]
+    details: Mapping[str, Any] = field(default_factory=dict)
+    trained_on: str | None = None
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for array in self.weights:
+            digest.update(f"{array.dtype.str}{array.shape}".encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def record(self) -> dict[str, Any]:
+        return {"digest": self.digest, "trained_on": self.trained_on, "details": self.details}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], weights_file: Path) -> "Stage":
+        stage = cls(read_weights(weights_file), record["details"], record["trained_on"])
+        if stage.digest != record["digest"]:
+            raise ModelError(f"{weights_file} does not hold the weights that were saved. Copy it again.")
+        return stage
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`seen` has, for "train" and "validation", the start of each image file's SHA-256.
+
+    `notice` is the model's limits in one line. Without a `card`, one is made from the rest.
+    """
+
+    settings: Settings
+    stages: Mapping[str, Stage]
+    seen: Mapping[str, Sequence[str]]
+    notice: str = "For research, not diagnosis."
+    card: str | None = None
+
+    def stage(self, name: str) -> Stage:
+        if name not in self.stages:
+            raise ModelError(
+                f"This model has no '{name}' stage. Add it with `skincaption train --stages {name}`."
+            )
+        return self.stages[name]
+
+
+def write_bundle(bundle: Bundle, folder: Path) -> None:
+    """Weights are named by content and `model.json` is replaced last, so a reader always finds one whole model."""
+    names = set()
+    for name, stage in bundle.stages.items():
+        names.add(file := _file_name(name, stage.digest))
+        write_weights(stage.weights, folder / file)
+    index = {
+        "format_version": FORMAT_VERSION,
+        "written_by": f"skincaption {__version__}",
+        "notice": bundle.notice,
+        "settings": bundle.settings.model_dump(mode="json"),
+        "stages": {name: stage.record() for name, stage in bundle.stages.items()},
+        "seen": bundle.seen,
+    }
+    files.write_text(folder / "model.json", json.dumps(index, indent=1))
+    files.write_text(folder / "README.md", bundle.card or model_card(index))
+    for name in STAGES:
+        for outdated in folder.glob(_file_name(name, "?" * 12)):
+            if outdated.name not in names:
+                outdated.unlink()
+
+
+def read_bundle(folder: Path) -> Bundle:
+    if not (folder / "model.json").is_file():
+        hint = (
+            f"Did you mean {folder / 'model'}?"
+            if (folder / "model").is_dir()
+            else "Training writes RUN/model."
+        )
+        raise ModelError(f"{folder} is not a model folder: it has no model.json. {hint}")
+    index = read_index(folder / "model.json", FORMAT_VERSION)
+    try:
+        settings, stages = Settings.model_validate(index["settings"]), dict[str, Stage]()
+        for name, record in index["stages"].items():
+            if record["trained_on"] != lineage(name, settings, stages):
+                sources = " and ".join(parents(name, settings))
+                raise ModelError(
+                    f"In {folder}, '{name}' was trained on another {sources}. Train '{name}' again."
+                )
+            stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
+        readme = folder / "README.md"
+        card = readme.read_text("utf-8", errors="replace") if readme.is_file() else None
+        return Bundle(settings, stages, index["seen"], str(index.get("notice", Bundle.notice)), card)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise ModelError(
+            f"{folder / 'model.json'} is damaged or from a newer skincaption ({error}). Copy it again, or upgrade."
+        ) from error
+
+
+def read_index(path: Path, newest_version: int) -> dict[str, Any]:
+    try:
+        index = json.loads(path.read_text(encoding="utf-8"))
+        if index["format_version"] > newest_version:
+            raise ModelError(
+                f"{path} has format {index['format_version']}, and this skincaption reads up to "
+                f"{newest_version}. Upgrade skincaption."
+            )
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise ModelError(f"{path} is damaged ({error}). Copy it again.") from error
+    return index
+
+
+def write_weights(weights: Sequence[np.ndarray], path: Path) -> None:
+    with files.replacing(path) as scratch:
+        np.savez(scratch, *weights)
+
+
+def read_weights(path: Path) -> list[np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return [arrays[f"arr_{index}"] for index in range(len(arrays))]
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise ModelError(f"{path} is missing or damaged ({error}). Copy it again.") from error
+
+
+def _file_name(stage: str, digest: str) -> str:
+    return f"{stage}-{digest[:12]}.npz"

@@ -1,0 +1,38 @@
+"""From what a user calls a model to its model folder."""
+
+import os
+from pathlib import Path
+
+from skincaption.core.errors import ModelError
+from skincaption.core.files import PathLike
+
+SHIPPED = Path(__file__).parents[1] / "shipped"
+# TensorFlow leaves this folder of a SavedModel to other programs.
+WITHIN_EXPORT = Path("assets.extra/skincaption")
+
+
+def model_folder(name: PathLike | None) -> Path:
+    """`name` is a model folder, an exported SavedModel, hf://OWNER/NAME[@REVISION], "shipped" or None."""
+    if name is None or (name == "shipped" and not Path(name).exists()):
+        return SHIPPED
+    text = os.fspath(name)
+    folder = _download(text.removeprefix("hf://")) if text.startswith("hf://") else Path(text)
+    return folder / WITHIN_EXPORT if (folder / WITHIN_EXPORT).is_dir() else folder
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    repository, _, revision = name.partition("@")
+    wanted = [f"{folder}{file}" for folder in ("", "*/") for file in ("model.json", "*.npz", "README.md")]
+    try:
+        folder = Path(
+            huggingface_hub.snapshot_download(repository, revision=revision or None, allow_patterns=wanted)
+        )
+    except Exception as error:  # the hub's client passes on the errors of its HTTP library
+        raise ModelError(
+            f"Cannot download hf://{name}: {error}\nCheck the name and the connection."
+        ) from error
+    if not any((folder / place / "model.json").exists() for place in ("", WITHIN_EXPORT)):
+        raise ModelError(f"hf://{name} is not a skincaption model: it has no model.json.")
+    return folder

@@ -1,0 +1,1 @@
+"""Captions: the controlled vocabulary, and tokenizers."""

@@ -1,0 +1,101 @@
+"""Text to token ids and back: lower-cased WordPiece, or whole words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from skincaption.text.tokens import END, PADDING, START, UNKNOWN
+
+_RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
+# Hyphenated words and decimals stay whole: splitting them costs ImageCLEF score.
+_WORD = re.compile(r"\w+(?:[-']\w+|(?<=\d)\.\d\w*)*|\S")
+# WordPiece forgets the spacing around punctuation. These put back what is usual in English. An exported model
+# runs them too, without lookarounds, so those whose matches can overlap come twice.
+SPACING = (
+    (r" ##", ""),
+    *[(r"([0-9]) \. ([0-9])", r"\1.\2"), ("(\\w) ([-/'\u2019]) (\\w)", r"\1\2\3")] * 2,
+    (r" ([.,;:!?%)\]])", r"\1"),
+    (r"([(\[]) ", r"\1"),
+)
+
+
+def whole_tokens(text: str) -> list[str]:
+    """The WordPiece tokens of a text whose words are never split."""
+    return re.findall(r"[^\W_]+|\S", text.lower())
+
+
+def padded(pieces: Sequence[Sequence[int]], least_length: int = 0) -> np.ndarray:
+    """Rows of start, tokens, end and padding, as long as the longest."""
+    length = max(least_length - 2, *map(len, pieces))
+    return np.array([[START, *row, END, *[PADDING] * (length - len(row))] for row in pieces], np.int32)
+
+
+class Tokenizer:
+    """Decoding needs only the list of tokens; keras-nlp is imported when text has to be split."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = list(tokens)
+
+    @classmethod
+    def learn(cls, captions: Iterable[str], size: int, whole_words: Iterable[str] = ()) -> "Tokenizer":
+        """Learn at most `size` tokens. The words of `whole_words` are never split, however rare."""
+        import keras_nlp
+        import tensorflow as tf
+
+        words = sorted({word for text in whole_words for word in whole_tokens(text)})
+        reserved = [*_RESERVED, *words]
+        learnt = keras_nlp.tokenizers.compute_word_piece_vocabulary(
+            tf.data.Dataset.from_tensor_slices([caption.lower() for caption in captions]).batch(1024),
+            vocabulary_size=max(size, len(reserved)),
+            reserved_tokens=reserved,
+        )
+        return cls(list(dict.fromkeys(learnt)))
+
+    def split(self, texts: Sequence[str]) -> list[list[int]]:
+        return [list(map(int, row)) for row in self._word_piece([text.lower() for text in texts])]
+
+    def encode(self, captions: Sequence[str], max_tokens: int) -> tuple[np.ndarray, int]:
+        """Padded rows of at most `max_tokens`, and how many had to be cut."""
+        pieces, most = self.split(captions), max_tokens - 2
+        return padded([row[:most] for row in pieces]), sum(len(row) > most for row in pieces)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        ids = list(ids)
+        kept = ids[: ids.index(END)] if END in ids else ids
+        text = " " + " ".join(self.tokens[token] for token in kept if END < token < len(self.tokens))
+        for pattern, replacement in SPACING:
+            text = re.sub(pattern, replacement, text)
+        return re.sub(r"(?:^|(?<=[.!?] ))\w", lambda first: first[0].upper(), text.strip())
+
+    @cached_property
+    def _word_piece(self) -> Any:
+        import keras_nlp
+
+        return keras_nlp.tokenizers.WordPieceTokenizer(vocabulary=self.tokens)
+
+
+class WordTokenizer(Tokenizer):
+    """Words and punctuation marks, for the ARAE."""
+
+    @classmethod
+    def count(cls, captions: Iterable[str], min_count: int, size: int) -> "WordTokenizer":
+        """The `size` commonest words of those seen `min_count` times, in alphabetical order."""
+        counts = Counter(word for caption in captions for word in _WORD.findall(caption.lower()))
+        return cls(
+            [*_RESERVED, *sorted(word for word, count in counts.most_common(size) if count >= min_count)]
+        )
+
+    def split(self, texts: Sequence[str]) -> list[list[int]]:
+        return [[self._ids.get(word, UNKNOWN) for word in _WORD.findall(text.lower())] for text in texts]
+
+    def rows(self, captions: Sequence[str], length: int) -> np.ndarray:
+        """As `encode`, but always `length` wide."""
+        return padded([row[: length - 2] for row in self.split(captions)], length)
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {token: index for index, token in enumerate(self.tokens)}

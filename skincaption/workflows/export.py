@@ -1,0 +1,152 @@
+"""`skincaption.export`: a model as a SavedModel that runs with TensorFlow alone."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.data.images import to_network
+from skincaption.inference.model import Model, as_model
+from skincaption.layers._backend import Tensor
+from skincaption.models.sentences import FREE
+from skincaption.store.bundle import write_bundle
+from skincaption.store.locations import WITHIN_EXPORT
+from skincaption.text.tokenizer import SPACING
+from skincaption.text.tokens import END
+
+Endpoint = tuple[Callable[[Tensor], Tensor], tf.TensorSpec]
+_IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, "images")
+_OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+
+
+def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
+    """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
+
+    They are `caption`, `encode`, `decode`, `embed`, `render` and `concept_scores`. An earlier export in
+    `out` is replaced.
+    """
+    folder = Path(out)
+    present = {file.name for file in folder.glob("*")}
+    if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
+        raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
+    model = as_model(model)
+    module, graphs, endpoints = tf.Module(), {}, _endpoints(model)
+    if not endpoints:
+        raise InputError("This model reads no images. Train the stage vqgan or alignment first.")
+    for name, (function, spec) in endpoints.items():
+        setattr(module, name, graph := tf.function(partial(function), [spec], autograph=False))
+        graphs[name] = graph.get_concrete_function()
+    module.weights = list({id(one): one for graph in graphs.values() for one in graph.variables}.values())
+    if "concept_scores" in endpoints:
+        module.concept_names = tf.Variable(list(model._concepts), trainable=False)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as scratch:
+        signatures = graphs | {"serving_default": next(iter(graphs.values()))}
+        tf.saved_model.save(module, scratch, signatures)
+        write_bundle(model._bundle, Path(scratch) / WITHIN_EXPORT)
+        for name in present - {"saved_model.pb", "fingerprint.pb"}:
+            shutil.rmtree(folder / name)
+        shutil.copytree(scratch, folder, dirs_exist_ok=True)
+    return folder
+
+
+def _endpoints(model: Model) -> dict[str, Endpoint]:
+    settings, endpoints = model.settings, dict[str, Endpoint]()
+
+    def features(images: Tensor) -> Tensor:
+        return model._to_features(_fitted(images, settings.data.image_size))
+
+    def encode(images: Tensor) -> Tensor:
+        return model._quantize(features(images))
+
+    def decode(codes: Tensor) -> Tensor:
+        return _as_bytes((model._decode(codes) + 1) * 127.5)
+
+    def embed(images: Tensor) -> Tensor:
+        return model._to_latent(features(images))
+
+    def text_codes(images: Tensor) -> Tensor:
+        alignment = settings.alignment
+        if alignment.source == "vqgan":
+            return model._to_text_code(features(images))
+        crops = _fitted(images, alignment.load_size)[:, alignment.centre, alignment.centre]
+        return model._to_text_code(to_network(tf.cast(crops, tf.float32)))
+
+    if "captioner" in model.stages:
+        endpoints["caption"] = (lambda images: _transformer_captions(model, encode(images))), _IMAGES
+    elif "alignment" in model.stages:
+        space = model.text_space
+        endpoints["caption"] = (
+            lambda images: _as_text(space._generate(text_codes(images)), space._tokenizer.tokens),
+            _IMAGES,
+        )
+    if "vqgan" in model.stages:
+        endpoints["encode"] = encode, _IMAGES
+        endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
+    if "features" in model.stages:
+        endpoints["embed"] = embed, _IMAGES
+        endpoints["render"] = (
+            lambda w: decode(model._quantize(model._from_latent(w))),
+            tf.TensorSpec((None, settings.features.latent_width), tf.float32, "w"),
+        )
+    if "concepts" in model.stages and (concepts := list(model._concepts.values())):
+        normals, offsets = np.stack([one.normal for one in concepts], 1), [one.offset for one in concepts]
+        endpoints["concept_scores"] = (lambda images: embed(images) @ normals + offsets), _IMAGES
+    return endpoints
+
+
+def _transformer_captions(model: Model, codes: Tensor) -> Tensor:
+    captioner = model._captioner
+    if captioner.decoding != "vocabulary":
+        return _as_text(captioner.search(codes, captioner.decoding), captioner.tokenizer.tokens)
+    layers = captioner.vocabulary.layers
+    free = tf.ensure_shape(tf.fill((tf.shape(codes)[0], len(layers)), FREE), (None, len(layers)))
+    choices, _ = captioner.choose(codes, free)
+    sentences = [
+        tf.gather([layer.sentence(finding) for finding in layer.findings], choices[:, index])
+        for index, layer in enumerate(layers)
+    ]
+    return tf.strings.join(sentences, " ")
+
+
+def _as_text(ids: Tensor, tokens: list[str]) -> Tensor:
+    """`Tokenizer.decode` in TensorFlow's own operations."""
+    is_kept = (tf.cumsum(tf.cast(ids == END, tf.int32), axis=1) == 0) & (ids > END) & (ids < len(tokens))
+    spaced = ["", *(f" {token}" for token in tokens[1:])]
+    text = tf.strings.reduce_join(tf.gather(spaced, tf.where(is_kept, ids, 0)), axis=1)
+    for pattern, replacement in SPACING:
+        text = tf.strings.regex_replace(text, pattern.replace(r"\w", r"[\pL\pN_]"), replacement)
+    marked = tf.strings.regex_replace(tf.strings.strip(text), "([.!?]) ", "\\1\n")
+    sentences = tf.strings.split(marked, "\n")
+    first, rest = (
+        tf.strings.substr(sentences, 0, 1, "UTF8_CHAR"),
+        tf.strings.regex_replace(sentences, "^.", "", replace_global=False),
+    )
+    capitalised = tf.strings.join([tf.strings.upper(first, "utf-8"), rest])
+    return tf.strings.reduce_join(capitalised, axis=1, separator=" ")
+
+
+def _fitted(images: Tensor, size: int) -> Tensor:
+    """The central square at `size`, as Pillow makes it: Lanczos across and then down, rounding after each."""
+    height, width = tf.unstack(tf.cast(tf.shape(images)[1:3], tf.float32))
+    side = tf.minimum(height, width)
+    scale = size / side
+    for shape, scales, shifts in (
+        ((tf.shape(images)[1], size), (1.0, scale), (0.0, (side - width) / 2 * scale)),
+        ((size, size), (scale, 1.0), ((side - height) / 2 * scale, 0.0)),
+    ):
+        images = _as_bytes(
+            tf.raw_ops.ScaleAndTranslate(images=images, size=shape, scale=scales, translation=shifts)
+        )
+    return tf.ensure_shape(images, (None, size, size, 3))
+
+
+def _as_bytes(values: Tensor) -> Tensor:
+    return tf.saturate_cast(tf.round(values), tf.uint8)

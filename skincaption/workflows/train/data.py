@@ -1,0 +1,73 @@
+"""The training and validation data of a run, decoded or encoded once and cached on disk."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Sized
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from skincaption.core import progress
+from skincaption.data.images import read_batches
+from skincaption.data.manifest import Manifest
+from skincaption.settings.config import Settings
+from skincaption.training.examples import ArrayFile, Variants
+from skincaption.training.workers import Workers
+
+_BATCH = 32
+
+
+class RunData:
+    """`rows` is always a selection from `RunData.rows`. Training rows are followed by their mirror images, if
+    `flips` and the settings allow that, and by `augmented` copies."""
+
+    def __init__(self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers) -> None:
+        self.manifest, self._settings, self._cache, self._workers = manifest, settings, cache, workers
+
+    def rows(self, split: str, captioned: bool = False) -> pd.DataFrame:
+        """Sorted by name, so that sorting the spreadsheet does not change a run."""
+        rows = self.manifest.rows
+        return rows[(rows["split"] == split) & ((rows["caption"] != "") | (not captioned))].sort_values(
+            "image"
+        )
+
+    def images(
+        self, rows: pd.DataFrame, augmented: int = 0, flips: bool = True, size: int | None = None
+    ) -> Variants:
+        size = size or self._settings.data.image_size
+        images = self._cached(
+            "images", rows, str(size), len(rows), read_batches(list(rows["path"]), size, _BATCH)
+        )
+        if not (rows["split"] == "train").all():
+            return Variants(images, flips=False)
+        return Variants(images, flips and self._settings.data.flips, augmented, self._settings.seed)
+
+    def derived(
+        self,
+        name: str,
+        rows: pd.DataFrame,
+        digest: str,
+        function: Callable[..., np.ndarray],
+        augmented: int = 0,
+        flips: bool = True,
+    ) -> ArrayFile:
+        """`function` of each batch of `images`. `digest` identifies the weights behind it."""
+        images = self.images(rows, augmented, flips)
+        count = len(images)
+        batches = (function(images[np.arange(at, min(at + _BATCH, count))]) for at in range(0, count, _BATCH))
+        salt = f"{digest} {count} {images.flips} {self._settings.seed}"
+        return self._cached(name, rows, salt, count, batches)
+
+    def _cached(
+        self, name: str, rows: pd.DataFrame, salt: str, count: int, batches: Iterable[np.ndarray]
+    ) -> ArrayFile:
+        key = hashlib.sha256(f"{salt} {''.join(rows['digest'])}".encode()).hexdigest()
+        path = self._cache / f"{name}-{key[:16]}.npy"
+        tracked = progress.track(batches, f"Preparing {name}", -(-count // _BATCH))
+        self._workers.by_chief(lambda: path.exists() or ArrayFile.write(path, count, tracked))
+        return ArrayFile(path)
+
+
+def for_each_copy(labels: np.ndarray, copies: Sized) -> np.ndarray:
+    """One label for each row, repeated to match what `images` or `derived` made of the rows."""
+    return np.concatenate([labels] * (len(copies) // len(labels)))

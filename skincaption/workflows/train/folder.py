@@ -1,0 +1,103 @@
+"""The run folder: what each stage was started with, and what it left when it finished."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from skincaption.core import files
+from skincaption.core.errors import InputError, TrainingError
+from skincaption.data.manifest import listed
+from skincaption.store.bundle import Stage, read_index, write_weights
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+
+Inputs = Mapping[str, Mapping[str, Any]]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Claim the folder. The system releases the lock however the process ends."""
+        index = self.path / "run.json"
+        if index.exists():
+            read_index(index, FORMAT_VERSION)
+        elif self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*")):
+            raise InputError(f"{self.path} holds other files and is not a run. Choose a new or empty folder.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise TrainingError(
+                f"Another run is using {self.path}. Wait for it, or choose another folder."
+            ) from None
+        with lock:
+            files.write_text(index, json.dumps({"format_version": FORMAT_VERSION}))
+            yield
+
+    def refuse_changes(self, stage: str, inputs: Inputs) -> None:
+        """A stage goes on only with the settings and data that it began with."""
+        if (before := self._begun_with(stage)) is None:
+            return
+        differences = [
+            f"{key} was {old}, and is now {new}"
+            for key, new in inputs["settings"].items()
+            if (old := before["settings"].get(key, new)) != new
+        ]
+        for image in sorted(before["data"].keys() | inputs["data"].keys()):
+            old, new = before["data"].get(image), inputs["data"].get(image)
+            if old is None or new is None:
+                differences.append(
+                    f"{image} has {'joined' if new else 'left'} the training and validation data"
+                )
+            else:
+                differences += [f"{image} has another {key}" for key in old if old[key] != new[key]]
+        if differences:
+            raise TrainingError(
+                f"'{stage}' in {self.path} was started with other settings or data:{listed(differences)}\n"
+                f"Choose another folder, or delete {self.path / stage} to train that stage anew."
+            )
+
+    def begin(self, stage: str, inputs: Inputs, parent: str | None) -> None:
+        """Record the stage's inputs. What it learnt from an earlier parent is discarded."""
+        before = self._begun_with(stage)
+        if before is not None and before["trained_on"] == parent:
+            return
+        (self.path / stage / "inputs.json").unlink(missing_ok=True)  # first, in case the removal is cut off
+        if (self.path / stage).exists():
+            shutil.rmtree(self.path / stage)
+        self._write(stage, "inputs.json", {**inputs, "trained_on": parent})
+
+    def finish(self, stage: str, result: Stage) -> None:
+        write_weights(result.weights, self.path / stage / "result.npz")
+        self._write(stage, "result.json", result.record())
+        shutil.rmtree(self.path / stage / "checkpoints", ignore_errors=True)
+        for copy in (self.path / stage).glob("best-*.npz"):
+            copy.unlink()
+
+    def result(self, stage: str, parent: str | None) -> Stage | None:
+        """The finished stage, unless its parent has been trained again since."""
+        record = self._read(stage, "result.json")
+        if record is None or record["trained_on"] != parent:
+            return None
+        return Stage.from_record(record, self.path / stage / "result.npz")
+
+    def _begun_with(self, stage: str) -> dict[str, Any] | None:
+        """None until there is something to lose, so that a stage that failed to start can be set up anew."""
+        saved = self.path / stage / "result.json", self.path / stage / "checkpoints" / "checkpoint"
+        return self._read(stage, "inputs.json") if any(path.exists() for path in saved) else None
+
+    def _read(self, stage: str, name: str) -> dict[str, Any] | None:
+        path = self.path / stage / name
+        return read_index(path, FORMAT_VERSION) if path.exists() else None
+
+    def _write(self, stage: str, name: str, content: Mapping[str, Any]) -> None:
+        files.write_text(self.path / stage / name, json.dumps({"format_version": FORMAT_VERSION, **content}))

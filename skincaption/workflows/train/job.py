@@ -1,0 +1,65 @@
+"""What a recipe is given."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+
+from skincaption.core.errors import InputError
+from skincaption.inference import networks
+from skincaption.inference.model import Model
+from skincaption.inference.networks import Network
+from skincaption.settings.config import Schedule, Settings
+from skincaption.store.bundle import Stage
+from skincaption.training.examples import Examples
+from skincaption.training.loop import Loop
+from skincaption.training.trainer import Trainer
+from skincaption.training.workers import Workers
+from skincaption.workflows.train.data import RunData
+
+SPLITS = ("train", "validation")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`model` has the earlier stages, `lineage` identifies those that this one learns from, and `start` is
+    the same stage of the model that is being fine-tuned."""
+
+    settings: Settings
+    data: RunData
+    model: Model
+    lineage: str
+    start: Stage | None
+    workers: Workers
+    folder: Path
+
+    @contextmanager
+    def scope(self, precision: str = "float32") -> Iterator[None]:
+        """Networks made in here are seeded, and are mirrored on every device."""
+        keras.utils.set_random_seed(self.settings.seed)
+        with networks.precision(precision), self.workers.strategy.scope():
+            yield
+
+    def started(self, network: Network) -> Network:
+        if self.start is not None:
+            if [array.shape for array in self.start.weights] != [tuple(w.shape) for w in network.weights]:
+                raise InputError(
+                    f"The settings give '{self.folder.name}' other sizes than the model to start from has. "
+                    "Leave out the preset and any settings that change the network."
+                )
+            network.set_weights(self.start.weights)
+        return network
+
+    def loop(
+        self, trainer: Trainer, network: keras.Model, examples: list[Examples], schedule: Schedule
+    ) -> Loop:
+        training, validation = examples
+        return Loop(
+            trainer, network, training, validation, schedule, self.settings.runtime, self.folder, self.workers
+        )
+
+
+def steps_per_epoch(examples: list[Examples], schedule: Schedule) -> int:
+    return examples[0].steps(schedule.batch_size, schedule.max_steps_per_epoch)

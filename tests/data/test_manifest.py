@@ -1,0 +1,106 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import skincaption as sc
+from skincaption.data.manifest import read_manifest
+from skincaption.data.splits import assign_splits
+
+CAPTION = "The upper layer shows keratosis. The epidermis shows mild dysplasia. The dermis appears normal."
+
+
+@pytest.fixture
+def manifest(tmp_path):
+    """Writes distinct images in/0.png onward, and the given text as their manifest."""
+    (tmp_path / "in").mkdir()
+    for number in range(40):
+        Image.new("RGB", (4, 4), (200, number, 200)).save(tmp_path / f"in/{number}.png")
+
+    def write(*lines):
+        (tmp_path / "m.csv").write_text("\n".join(lines))
+        return tmp_path / "m.csv"
+
+    return write
+
+
+def test_windows_paths_and_other_names_for_splits(manifest):
+    lines = [f"in\\{n}.png,{name}" for n, name in enumerate(["val", "Validation", "dev", "Training", "TEST"])]
+    rows = read_manifest(manifest("image,split", *lines)).rows
+    assert list(rows["split"]) == ["validation"] * 3 + ["train", "test"]
+    assert rows["image"].iloc[0] == "in/0.png"
+
+
+def test_ids_that_look_alike_are_one_slide(manifest):
+    path = manifest("image,slide,split", "in/0.png,Zoë 2,train", "in/1.png,zoe\u0308\u00a0 2,test")
+    with pytest.raises(sc.InputError, match="give it one split"):
+        read_manifest(path)
+
+
+def test_every_fault_is_listed_at_once_with_its_row(manifest):
+    lines = [
+        "in/0.png,A,train,",
+        "in/gone.png,B,train,",
+        "./in/0.png,A,train,",
+        "in/1.png,a,test,",
+        "in/2.png,C,,",
+    ]
+    path = manifest(
+        "image,slide,split,caption",
+        *lines,
+        "in/3.png,D,holdout,",
+        f"in/4.png,E,test,{'x' * 5001}",
+        ",F,test,",
+    )
+    (path.parent / "in/3.png").write_bytes(b"cut")
+    with pytest.raises(sc.InputError) as error:
+        sc.check(path)
+    for fault in (
+        "row 3: in/gone.png does not exist",
+        "rows 2, 4: in/0.png is repeated",
+        "slide A is in test (row 5) and train (rows 2, 4)",
+        "row 6: no split",
+        "row 7: the split 'holdout'",
+        "row 7: Cannot read",
+        "row 8: the caption is over 5000",
+        "row 9: no image is named",
+    ):
+        assert fault in str(error.value)
+
+
+def test_patients_slides_and_copies_stay_together(manifest):
+    # A patient has two slides of two images, and only some rows name the patient.
+    lines = [f"in/{n}.png,s{n // 2},{f'p{n // 4}' if n % 2 else ''}" for n in range(40)]
+    path = manifest("image,slide,patient", *lines)
+    (path.parent / "in/39.png").write_bytes((path.parent / "in/0.png").read_bytes())
+    rows = read_manifest(path).rows
+    assert rows["group"].nunique() == 9
+    assert rows["split"].nunique() == 3
+    assert (rows["split"].groupby(np.arange(40) // 4 % 9).nunique() == 1).all()
+    turned = read_manifest(manifest("image,slide,patient", *lines[::-1])).rows
+    assert list(turned["split"]) == list(rows["split"])[::-1]
+
+
+@given(st.lists(st.integers(1, 30), min_size=3, max_size=80), st.integers(0, 9))
+def test_splits_come_within_one_group_of_their_shares(sizes, seed):
+    groups = pd.Series(np.repeat([f"g{n}" for n in range(len(sizes))], sizes))
+    counts = assign_splits(groups, seed).value_counts()
+    assert (len(counts), counts["train"]) == (3, counts.max())
+    assert abs(counts["train"] - 0.64 * len(groups)) <= 2 * max(sizes)
+    assert abs(counts["test"] - 0.18 * len(groups)) <= max(sizes)
+
+
+def test_risks_and_typos_are_warnings_and_the_text_stays_usable(manifest, capsys):
+    typo = CAPTION.replace("dysplasia", "displasia")
+    lines = [f"in/0.png,1,train,{CAPTION.upper()}", f"in/1.png,2,train,{CAPTION}", f"in/2.png,3,test,{typo}"]
+    path = manifest("image,Patient ID,split,caption", *lines)
+    (path.parent / "in/2.png").write_bytes((path.parent / "in/0.png").read_bytes())
+    counts = sc.check(path)
+    assert counts.loc["epidermis", "mild dysplasia"].tolist() == [2, 0, 0]
+    warnings = capsys.readouterr().err
+    assert "row 4: 'mild displasia' is no epidermis finding; the nearest is 'mild dysplasia'" in warnings
+    assert "'patient_id' is not used; rename it 'patient'" in warnings
+    assert "rows 2, 4: identical files in different splits" in warnings
+    assert list(read_manifest(path).clean_captions) == [CAPTION, CAPTION, typo]

@@ -1,0 +1,94 @@
+"""The model in the box, and the other names that `load` takes."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import skincaption as sc
+from skincaption.settings.config import resolve_settings
+from skincaption.store.locations import SHIPPED
+from skincaption.synthetic import draw_patch
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return sc.load()
+
+
+def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
+    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 20e6
+    assert shipped.stages == ("vqgan", "captioner", "features", "concepts", "familiarity")
+    assert shipped.settings == resolve_settings("small")
+    assert len(shipped.concept_scores(draw_patch(0).image).columns) == 5
+
+
+def test_it_beats_the_best_baseline_on_the_generated_test_images(shipped, shared):
+    rows = pd.read_csv(shared / "data/iec-generated/manifest.csv").query("split == 'test'")
+    captions = shipped.caption([shared / "data/iec-generated" / image for image in rows["image"]])
+    truth = pd.DataFrame([sc.Vocabulary.load().parse(text).findings for text in rows["caption"]])
+    assert (pd.DataFrame([one.findings for one in captions]) == truth).mean(axis=None) > 0.761
+
+
+def test_normal_skin_from_other_laboratories_is_neither_severe_nor_flagged(shipped, shared, tmp_path):
+    for name, mpp in (("skin.jpg", 0.5), ("44yr_4x.PNG", 2.21)):
+        patches = sc.extract_patches(shared / "data/slides" / name, tmp_path, mpp=mpp)
+        captions = shipped.caption([tmp_path / image for image in patches["image"]])
+        assert np.mean([one.findings["epidermis"].startswith(("severe", "full")) for one in captions]) <= 0.2
+        assert np.mean([bool(one.flag) for one in captions]) <= 0.2
+
+
+def test_radiology_is_flagged(shipped, shared):
+    captions = shipped.caption(sorted((shared / "data/medpix/images").iterdir())[::50])
+    assert np.mean([bool(one.flag) for one in captions]) >= 0.95
+
+
+def test_the_caption_command_states_the_limits_and_flags(cli, tmp_path):
+    patch = draw_patch(0).image
+    pictures = {"upright": patch, "turned": patch[::-1], "glass": np.full_like(patch, 240)}
+    for name, pixels in pictures.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    status, out, err = cli("caption", *(tmp_path / f"{name}.png" for name in pictures), "--json")
+    flags = [result["flag"] for result in json.loads(out)]
+    assert (status, flags) == (0, [None, "not upright", "unlike the training images"])
+    assert (err.count("checked by no pathologist"), err.count("Do not trust")) == (1, 2)
+
+
+def test_a_copy_keeps_the_card_and_its_credit(shipped, tmp_path):
+    shipped.save(tmp_path)
+    assert "S. M. Thomas" in (tmp_path / "README.md").read_text()
+    assert sc.load(tmp_path).notice == shipped.notice
+
+
+def test_a_hub_name_downloads_only_data(cli, monkeypatch, tmp_path):
+    asked = []
+
+    def download(repository, revision, allow_patterns):
+        asked.append((repository, revision, {pattern.rsplit(".")[-1] for pattern in allow_patterns}))
+        if repository == "lab/absent":
+            raise OSError("404")
+        return SHIPPED if repository == "lab/skin" else tmp_path
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert "captioner" in sc.load("hf://lab/skin@v2").stages
+    assert asked == [("lab/skin", "v2", {"json", "npz", "md"})]
+    assert (
+        "hf://lab/other is not a skincaption model" in cli("caption", "a.png", "--model", "hf://lab/other")[0]
+    )
+    with pytest.raises(sc.ModelError, match="Cannot download hf://lab/absent"):
+        sc.load("hf://lab/absent")
+
+
+def test_a_program_s_own_graph_and_precision_do_not_change_the_weights(shipped):
+    import keras
+    import tensorflow as tf
+
+    model, pixels = sc.load(), np.stack([draw_patch(seed).image for seed in range(2)])
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        tf.function(lambda: model.vqvae.decode(tf.zeros((2, 4, 4), tf.int32))).get_concrete_function()
+    finally:
+        keras.config.set_dtype_policy("float32")
+    np.testing.assert_array_equal(model.encode(pixels), shipped.encode(pixels))
