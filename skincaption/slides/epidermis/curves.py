@@ -13,10 +13,13 @@ class Line:
     """A stretch of epidermis. Seen with the keratin up, `vertices` run from left to right, unevenly spaced.
 
     `rise` is the distance up to the top of the living epidermis, at even steps from end to end.
+    `section` numbers the piece of tissue, from 1. `confidence`, from 0 to 1, says how much it looks like epidermis.
     """
 
     vertices: np.ndarray
     rise: np.ndarray
+    section: int = 1
+    confidence: float = 1.0
 
 
 def distances(points: np.ndarray) -> np.ndarray:

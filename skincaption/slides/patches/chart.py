@@ -28,6 +28,7 @@ class Place:
     stretch: np.ndarray
     corners: np.ndarray
     qupath_corners: np.ndarray
+    is_doubtful: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def chart(survey: Survey, kept: Sequence[Placement]) -> SlideChart:
                 curves.at(survey.lines[placement.line - 1].vertices, positions) - grid.origin,
                 placement.corners * survey.slide.mpp - grid.origin,
                 placement.corners - geojson_offset(survey.slide, settings),
+                placement.is_doubtful,
             )
         )
     lines = [curves.resample(line.vertices)[::3] - grid.origin for line in survey.lines]

@@ -27,6 +27,7 @@ class Placement:
 
     `point` is on the line. `angle` is where the keratin faces, in degrees anticlockwise from the slide's up.
     The rows of `axes` are the patch's top edge, left to right, and its left edge, top to bottom.
+    `section` is its line's. `confidence` and `is_doubtful` are those of its own stretch of the line.
     """
 
     line: int
@@ -36,6 +37,9 @@ class Placement:
     centre: np.ndarray
     axes: np.ndarray
     dropped: str | None = None
+    section: int = 1
+    confidence: float = 1.0
+    is_doubtful: bool = False
 
     @property
     def corners(self) -> np.ndarray:
@@ -81,6 +85,8 @@ def place(
                 centre / slide.mpp,
                 axes / slide.mpp,
                 dropped,
+                line.section,
+                line.confidence,
             )
 
 
