@@ -1,12 +1,11 @@
 """Manifests from other people's caption files."""
 
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import pandas as pd
 
@@ -15,16 +14,13 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike, reading
 from skincaption.data.manifest import listed
 from skincaption.data.splits import SPLITS, split_name
-from skincaption.data.tables import MAX_BYTES, read_table, write_table
+from skincaption.data.tables import MAX_BYTES, read_caption_lines, read_table, write_table
 
 __all__ = ["import_captions"]
 
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _INDEXED_IMAGE = re.compile(r"(?P<slide>.+)_0*(?P<index>[0-9]+)(_lr)?", re.IGNORECASE)
-_LINES = {
-    "thomas": (re.compile(r"([0-9]{1,18})\s*:(.*)"), "an index, a colon and the caption"),
-    "imageclef": (re.compile(r"([^\t]+)\t([^\t]*+)\s*"), "an id, one tab and the caption"),
-}
+_INDEXED_LINE = re.compile(r"([0-9]{1,18})\s*:(.*)")
 
 Layout = Literal["thomas", "imageclef"]
 
@@ -49,19 +45,29 @@ def import_captions(
 
     Args:
         sources: Caption files, or folders of `.txt` caption files.
+        out: The manifest to write, a `.csv` file. One that exists with other rows is refused.
         layout: "thomas" for a file `SLIDE.txt` per slide, of `index: caption` lines, with images
             `SLIDE_index.jpg` and flips `SLIDE_index_lr.jpg`. "imageclef" for the `id<TAB>caption` lines of
             ImageCLEF and ROCO, with images `id.jpg`.
         images: The folder that holds the images, at any depth. By default, the folder of each source.
         splits: The split of each source.
         skip_missing: Leave out captions that have no image, rather than refuse.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from skincaption.importers import import_captions
+        >>> _ = Path("captions.txt").write_text("patch\\tThe epidermis appears normal.")
+        >>> print(import_captions("captions.txt", "imported.csv", "imageclef").read_text())
+        image,caption
+        patch.png,The epidermis appears normal.
+        <BLANKLINE>
     """
     paths = (
         [Path(sources)] if isinstance(sources, str | os.PathLike) else [Path(source) for source in sources]
     )
     manifest = Path(out)
-    if layout not in _LINES:
-        raise InputError(f"There is no layout '{layout}'. Choose from {', '.join(_LINES)}.")
+    if layout not in get_args(Layout):
+        raise InputError(f"There is no layout '{layout}'. Choose from {', '.join(get_args(Layout))}.")
     if manifest.suffix.lower() != ".csv":
         raise InputError(f"{manifest} is where the manifest goes, so give it a name that ends in .csv.")
 
@@ -132,19 +138,18 @@ def _caption_files(source: Path) -> list[Path]:
 
 
 def _entries(path: Path, layout: Layout, faults: list[str]) -> Iterator[_Entry]:
+    if layout == "imageclef":
+        for number, name, caption in read_caption_lines(path, faults).itertuples():
+            yield _Entry(f"{path}, line {number}", name, "", caption)
+        return
     with reading(path, MAX_BYTES):
-        text = path.read_text(encoding="utf-8-sig")
-    pattern, expected = _LINES[layout]
-    # Not splitlines(): real captions hold other characters that it takes for line ends.
-    for number, line in enumerate(io.StringIO(text), start=1):
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    for number, line in enumerate(lines, start=1):
         where = f"{path}, line {number}"
-        if match := pattern.fullmatch(line.lstrip().removesuffix("\n")):
-            slide = path.stem if layout == "thomas" else ""
-            yield _Entry(
-                where, f"{slide}_{int(match[1])}" if slide else match[1].strip(), slide, match[2].strip()
-            )
+        if match := _INDEXED_LINE.fullmatch(line.lstrip()):
+            yield _Entry(where, f"{path.stem}_{int(match[1])}", path.stem, match[2].strip())
         elif line.strip():
-            faults.append(f"{where}: expected {expected}")
+            faults.append(f"{where}: expected an index, a colon and the caption")
 
 
 def _index_images(folder: Path, layout: Layout) -> dict[str, list[Path]]:

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from skincaption.core.errors import InputError
@@ -15,7 +17,7 @@ PathLike = str | os.PathLike[str]
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, with the same suffix, that becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{path.name}")
+    scratch = path.with_name(f".partial-{secrets.token_hex(6)}-{path.name}")
     try:
         yield scratch
         with scratch.open("r+b") as written:
@@ -23,6 +25,26 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def rewriting(path: Path) -> Iterator[Path]:
+    """As `replacing`, for a file that is the user's: a link to it, its mode and its group stay as they are."""
+    refuse_read_only(path)
+    target = path.resolve()
+    with replacing(target) as scratch:
+        yield scratch
+        if target.exists():
+            with suppress(OSError, AttributeError):  # not every user or system can set a group
+                os.chown(scratch, -1, target.stat().st_gid)
+            with suppress(OSError):  # nor has every file system modes
+                shutil.copymode(target, scratch)
+
+
+def refuse_read_only(path: Path) -> None:
+    """Renaming would replace such a file all the same."""
+    if path.exists() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise InputError(f"{path} is read-only. Make it writable, or work on a copy.")
 
 
 @contextmanager

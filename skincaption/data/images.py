@@ -13,13 +13,13 @@ from PIL import Image, ImageOps
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
+from skincaption.data.borders import is_black, unscanned
 
 ImageLike = PathLike | Image.Image | np.ndarray
 Images = ImageLike | Sequence[ImageLike]
 
 MAX_PIXELS = 64_000_000
 WHITE = (255, 255, 255)
-_BLACK_LEVEL = 8
 _STAIN_SPREAD = 20
 
 
@@ -57,6 +57,7 @@ def read_image(source: ImageLike, size: int | None = None) -> np.ndarray:
 def as_sequence(images: Images) -> Sequence[ImageLike]:
     """One image, a batch array or any collection of images, as a list."""
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+        _refuse_channels_first(images)
         is_one = images.ndim < 3 or (images.ndim == 3 and images.shape[-1] <= 4)
         return [images] if is_one else list(images)
     if isinstance(images, str | os.PathLike | Image.Image):
@@ -113,7 +114,16 @@ def _open(source: ImageLike) -> Image.Image:
         ) from error
 
 
+def _refuse_channels_first(pixels: np.ndarray) -> None:
+    if pixels.ndim in (3, 4) and pixels.shape[-3] == 3 and pixels.shape[-1] > 4:
+        raise InputError(
+            f"An array of shape {pixels.shape} has its channels first. Put them last, with "
+            "np.moveaxis(images, -3, -1). If these are three grey images, pass them as a list."
+        )
+
+
 def _from_array(pixels: np.ndarray) -> Image.Image:
+    _refuse_channels_first(pixels)
     if pixels.ndim == 3 and pixels.shape[-1] == 1:
         pixels = pixels[..., 0]
     is_picture = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[-1] in (3, 4))
@@ -128,21 +138,13 @@ def _whiten_unscanned(picture: Image.Image) -> Image.Image:
     """Turn the black borders of a stitched scan into glass. Grey pictures, such as CT, keep their black."""
     pixels = np.asarray(picture)
     rim = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    if (rim.max(axis=-1) <= _BLACK_LEVEL).mean() < 0.02:
+    if is_black(rim).mean() < 0.02:
         return picture
-    brightest = pixels.max(axis=-1)
-    black = brightest <= _BLACK_LEVEL
-    lit = pixels[~black][::16]
+    lit = pixels[~is_black(pixels)][::16]
     if (
         not lit.size
         or np.median(lit.max(axis=-1)) < 150
         or (np.ptp(lit, axis=-1) > _STAIN_SPREAD).mean() < 0.05
     ):
         return picture
-
-    from scipy import ndimage
-
-    edge = black.copy()
-    edge[1:-1, 1:-1] = False
-    unscanned = ndimage.binary_propagation(edge, mask=black)
-    return Image.fromarray(np.where(unscanned[..., None], np.uint8(255), pixels))
+    return Image.fromarray(np.where(unscanned(pixels)[..., None], np.uint8(255), pixels))

@@ -1,7 +1,8 @@
 """Reading a manifest: every fault is listed at once, with its row, before any work starts."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from skincaption.core import files, progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.images import read_image
+from skincaption.data.layer_columns import captions_with_layers
 from skincaption.data.splits import SPLITS, assign_splits, independent_groups, split_name
 from skincaption.data.tables import read_caption_lines, read_table
 from skincaption.text.vocabulary import Vocabulary
@@ -17,6 +19,9 @@ from skincaption.text.vocabulary import Vocabulary
 MAX_CAPTION_CHARACTERS = 5000
 _OPTIONAL = ("caption", "slide", "patient", "split")
 _LISTED = 50
+_NOT_REJECTED = ("", "no", "n", "false", "f", "0", "0.0", "-", "none", "na", "n/a", "nan", "falsch", "faux")
+# What a failed formula shows, in English and in the commonest translations.
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|N/D|N/B|NV|[A-Z¡¿][A-Z_/0]+[!?])|Err:\d{3}")
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Manifest:
     `rows` is indexed by spreadsheet row. It has `image`, `caption`, `slide`, `patient` and `split`, and also
     `path` (absolute), `digest` (the file's SHA-256) and `group` (rows that are not independent share one).
     `findings` has the same index, a column for each layer, and "" where a caption states none.
+    `rejected` has the numbers of the rows that were left out of both.
     """
 
     path: Path
@@ -34,6 +40,7 @@ class Manifest:
     vocabulary: Vocabulary
     in_vocabulary: pd.Series
     warnings: tuple[str, ...]
+    rejected: tuple[int, ...] = ()
 
     @property
     def is_controlled(self) -> bool:
@@ -73,24 +80,54 @@ def read_manifest(
     if rows.empty:
         raise InputError(f"{path} lists no images. Add one row for each under the header.")
     warnings = list(_misspelt_columns(rows))
+    read = [*_OPTIONAL, "rejected", *(layer.name for layer in vocabulary.layers)]
+    errors = _blank_spreadsheet_errors(rows, read)
+    rows["caption"], about_layers = captions_with_layers(rows, vocabulary)
+    warnings += [f"{_numbers(numbers)}: {warning}" for warning, numbers in about_layers.items()]
     rows = rows.assign(**{name: "" for name in _OPTIONAL if name not in rows})
     rows["image"] = rows["image"].str.replace("\\", "/", regex=False)
     rows["path"] = [str((path.parent / image.replace("\0", "")).resolve()) for image in rows["image"]]
     rows["split"] = rows["split"].map(split_name)
     for column in ("slide", "patient"):  # ids that look alike must not become two groups
         rows[column] = rows[column].str.normalize("NFKC").map(lambda text: " ".join(text.split()))
+    rows["patient"] = _patients_by_slide(rows)
+
+    rejected = rows.index[is_rejected(rows)]
+    if len(rejected) == len(rows):
+        raise InputError(
+            f"Every row of {path} is rejected. Clear the column 'rejected' for those to be used."
+        )
+    if len(rejected):
+        reasons = progress.first_few([f"'{text[:40]}'" for text in rows["rejected"][rejected].unique()], 3)
+        warnings.append(f"{_numbers(rejected)}: {len(rejected)} rejected ({reasons}), and left out")
+        rows = rows.drop(rejected)
 
     rows["digest"], unreadable = _digests(rows, decode_images)
-    if faults := [*unreadable, *_row_faults(rows), *_split_faults(rows)]:
-        raise InputError(f"{path} has {len(faults)} problem(s):{listed(faults)}")
+    clashes = list(_slide_clashes(rows))
+    if faults := [*unreadable, *_row_faults(rows), *_patient_faults(rows), *_split_faults(rows)]:
+        notes = f"\nNote also:{listed([*errors, *clashes])}" if errors or clashes else ""
+        raise InputError(f"{path} has {len(faults)} problem(s):{listed(faults)}{notes}")
 
-    if not (rows["split"] != "").any():
-        rows["group"] = independent_groups(rows)
-        rows["split"] = assign_splits(rows["group"], split_seed)
+    # Copies across given splits are reported below. They must not join a training group to a test group.
+    scans = _scans(rows).where(rows["patient"] == "", "")
+    links = {"digest": rows["digest"], "scan": scans}
+    if (rows["split"] != "").any():
+        links = {name: (rows["split"] + " " + ids).where(ids != "", "") for name, ids in links.items()}
+        rows["group"] = independent_groups(rows.assign(**links))
     else:
-        # Copies across given splits are reported below. They must not join a training group to a test group.
-        rows["group"] = independent_groups(rows.assign(digest=rows["split"] + " " + rows["digest"]))
-    return _with_findings(path, rows, vocabulary, [*warnings, *_leak_warnings(rows)])
+        rows["group"] = independent_groups(rows.assign(**links))
+        if clashes and rows["group"].nunique() == 1 and rows["patient"].nunique() >= len(SPLITS):
+            raise InputError(f"{path} cannot be split, as its slide ids join all patients:{listed(clashes)}")
+        rows["split"] = assign_splits(rows["group"], split_seed)
+    manifest = _with_findings(path, rows, vocabulary, [*errors, *clashes, *warnings, *_leak_warnings(rows)])
+    return replace(manifest, rejected=tuple(rejected))
+
+
+def is_rejected(rows: pd.DataFrame) -> pd.Series:
+    """For each row of a table, whether its `rejected` cell holds anything but a way of saying no."""
+    if "rejected" not in rows:
+        return pd.Series(False, index=rows.index)
+    return ~rows["rejected"].str.casefold().isin(_NOT_REJECTED)
 
 
 def _with_findings(path: Path, rows: pd.DataFrame, vocabulary: Vocabulary, warnings: list[str]) -> Manifest:
@@ -120,7 +157,7 @@ def listed(lines: list[str] | tuple[str, ...]) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:_LISTED], *more])
 
 
-def _numbers(index: pd.Index) -> str:
+def _numbers(index: Collection[int]) -> str:
     return f"row{'s' * (len(index) > 1)} {progress.first_few(index, 8)}"
 
 
@@ -128,6 +165,55 @@ def _misspelt_columns(rows: pd.DataFrame) -> Iterator[str]:
     for name in (name for name in _OPTIONAL if name not in rows):
         for heading in (heading for heading in rows if name in heading):
             yield f"the column '{heading}' is not used; rename it '{name}' if that is what it holds"
+
+
+def _blank_spreadsheet_errors(rows: pd.DataFrame, columns: list[str]) -> list[str]:
+    """Empty such cells, and say which they were."""
+    warnings = []
+    for column in (column for column in columns if column in rows):
+        for error in filter(_SPREADSHEET_ERROR.fullmatch, rows[column].unique()):
+            numbers = rows.index[rows[column] == error]
+            rows.loc[numbers, column] = ""
+            warnings.append(f"{_numbers(numbers)}: '{column}' holds the error {error}, and counts as empty")
+    return warnings
+
+
+def _patients_by_slide(rows: pd.DataFrame) -> pd.Series:
+    """A patient that is typed in one row of a slide holds for all of them."""
+    named = rows["patient"].where((rows["patient"] != "") & (rows["slide"] != ""))
+    slides = rows["slide"].str.casefold()
+    is_clear = named.str.casefold().groupby(slides).transform("nunique") == 1
+    return rows["patient"].mask((rows["patient"] == "") & is_clear, named.groupby(slides).transform("first"))
+
+
+def _scans(rows: pd.DataFrame) -> pd.Series:
+    """The `source_id` that `patches` wrote. A column of the user's with that name may mean anything."""
+    ids = rows["source_id"] if "source_id" in rows else pd.Series("", index=rows.index)
+    return ids.where(ids.str.fullmatch("f[0-9a-f]{11}"), "")
+
+
+def _patient_faults(rows: pd.DataFrame) -> Iterator[str]:
+    is_named, slides = rows["patient"] != "", rows["slide"].str.casefold()
+    unknown = ~is_named & ~slides.isin(set(slides[is_named]) - {""})
+    if is_named.any() and unknown.any():
+        yield (
+            f"{_numbers(rows.index[unknown])}: no patient. The column 'patient' is only partly filled, so one "
+            "patient could land in two splits; fill it for every slide, with the slide's id if it is unknown"
+        )
+
+
+def _slide_clashes(rows: pd.DataFrame) -> Iterator[str]:
+    """Whether these are two slides or a mistyped patient cannot be told, and parting one slide would leak."""
+    known = rows[(rows["slide"] != "") & (rows["patient"] != "")]
+    slides = known["slide"].str.casefold()
+    is_shared = known["patient"].str.casefold().groupby(slides).transform("nunique") > 1
+    for _, same in known[is_shared].groupby(slides):
+        if (scans := _scans(same)).nunique() > 1 or not scans.iloc[0]:
+            slide, patients = same["slide"].iloc[0], same["patient"].unique()
+            yield (
+                f"slide {slide} belongs to patients {progress.first_few(patients, 4)}, who are therefore one "
+                f"group; if these are different slides, give each its own id, such as {patients[0]}-{slide}"
+            )
 
 
 def _digests(rows: pd.DataFrame, decode_images: bool) -> tuple[list[str], list[str]]:
@@ -176,6 +262,11 @@ def _leak_warnings(rows: pd.DataFrame) -> Iterator[str]:
         )
     for _, same in rows[rows.groupby("digest")["split"].transform("nunique") > 1].groupby("digest"):
         yield f"{_numbers(same.index)}: identical files in different splits make scores too high"
+    scans = _scans(rows)
+    for _, same in rows[(scans != "") & (rows["split"].groupby(scans).transform("nunique") > 1)].groupby(
+        scans
+    ):
+        yield f"{_numbers(same.index)}: patches of one scan in different splits make scores too high"
 
 
 def _caption_warnings(outside: pd.Series) -> Iterator[str]:

@@ -23,10 +23,11 @@ def split_name(text: str) -> str:
 
 
 def independent_groups(rows: pd.DataFrame) -> pd.Series:
-    """For each row, the name of its group: the rows joined by a patient, a slide or identical files."""
+    """For each row, the name of its group: the rows joined by a patient, a slide, a scan or identical files."""
     links = [
         pd.Series(f"{column} " + rows[column].str.casefold()).where(rows[column] != "")
-        for column in ("patient", "slide", "digest")
+        for column in ("patient", "slide", "digest", "scan")
+        if column in rows
     ]
     joined = pd.concat([link.reset_index(drop=True) for link in links]).dropna()
     keys, names = pd.factorize(joined)

@@ -3,16 +3,17 @@
 import csv
 import io
 import re
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.core.files import reading, replacing
+from skincaption.core.files import reading, rewriting
+from skincaption.data import workbooks
 
 MAX_BYTES = 256 * 2**20
 MAX_CELLS = 20_000_000
@@ -20,6 +21,26 @@ _HEADER_SEARCH_ROWS = 50
 # A spreadsheet runs a cell that starts like this, unless it is a plain negative number.
 # A leading apostrophe prevents that.
 _FORMULA = re.compile(r"(?!'*-[\d.]+\Z)'*[=+\-@\t\r]")
+_ID_HEADING = re.compile(r"(?=.)(image|img|file|figure|roco)?_?(id|name|path)?")
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """The text of a CSV file: `records` has each row as it was written, with its line end."""
+
+    records: list[str]
+    delimiter: str
+    has_byte_order_mark: bool
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Every row of the sheet that holds a table, the number of its header row, and where they came from."""
+
+    rows: list[list[str]]
+    header: int
+    source: Delimited | workbooks.Worksheet
 
 
 def read_table(path: Path, key: str = "image") -> pd.DataFrame:
@@ -27,129 +48,156 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
 
     Cells are stripped strings, headings are lower case, and the index is the spreadsheet's row number.
     """
-    with reading(path, MAX_BYTES):
-        readings = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _delimited(path, key)
-        tables = [table for rows in readings if (table := _under_header(path, rows, key)) is not None]
-    if not tables:
-        raise InputError(
-            f"{path} has no column headed '{key}'. Add a header row, and separate columns by commas, "
-            "semicolons or tabs."
-        )
-    if len(tables) > 1:
-        raise InputError(f"{path} has {len(tables)} sheets with an '{key}' column. Keep one.")
-    return tables[0]
-
-
-def read_caption_lines(path: Path) -> pd.DataFrame:
-    """ImageCLEF's format, `image`, a tab and `caption` on each line, indexed by line number."""
-    with reading(path, MAX_BYTES):
-        lines = enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1)
-    records = {
-        number: [cell.strip() for cell in line.split("\t")[:2]] for number, line in lines if line.strip()
-    }
-    if faulty := [str(number) for number, cells in records.items() if len(cells) < 2 or not cells[0]]:
-        raise InputError(f"{path}, line {', '.join(faulty[:20])}: expected an id, a tab and the caption.")
-    return pd.DataFrame(list(records.values()), index=list(records), columns=["image", "caption"], dtype=str)
+    cells = read_cells(path, key)
+    return under_header(path, cells, width=max(column_places(path, cells).values()) + 1)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write CSV that Excel opens as UTF-8 and `read_table` reads back unchanged."""
-    guarded = table.map(lambda cell: f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell)
-    is_ascii = (text := guarded.to_csv(index=False, lineterminator="\n")).isascii()
-    with replacing(path) as scratch:
+    safe = table.map(lambda cell: guarded(cell) if isinstance(cell, str) else cell)
+    is_ascii = (text := safe.to_csv(index=False, lineterminator="\n")).isascii()
+    with rewriting(path) as scratch:
         scratch.write_text(text, encoding="utf-8" if is_ascii else "utf-8-sig", newline="")
 
 
-def _sheets(path: Path) -> list[list[list[str]]]:
-    import openpyxl
+def read_caption_lines(path: Path, faults: list[str] | None = None) -> pd.DataFrame:
+    """ImageCLEF's format, `image`, a tab and `caption` on each line, indexed by line number.
 
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB, the limit for a table.")
-        with path.open("rb") as file:
-            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-            for sheet in sheets:
-                sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
-            return [list(_sheet_rows(path, sheet)) for sheet in sheets]
-    except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
-        raise InputError(f"{path} is not a whole .xlsx workbook ({error}). Save it again.") from error
-
-
-def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
-    cells = 0
-    for row in sheet.rows:
-        _check_span(path, cells := cells + len(row))
-        yield [_as_shown(cell) for cell in row]
-
-
-def _check_span(path: Path, cells: int) -> None:
-    """A small file can stand for a vast table, since it need not hold the empty cells."""
-    if cells > MAX_CELLS:
+    A header may name the columns, below a title. Faulty lines are refused, or else added to `faults`.
+    """
+    with reading(path, MAX_BYTES):
+        # Not splitlines(): real captions hold other characters that it takes for line ends.
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    records: dict[int, list[str]] = {}
+    faulty: list[int] = []
+    image, caption, width, is_headed = 0, 1, 2, False
+    for number, line in enumerate(lines, start=1):
+        cells = [_unquoted(cell) for cell in line.split("\t")]
+        if places := _caption_header(cells):
+            if not is_headed and number <= _HEADER_SEARCH_ROWS:
+                records, faulty = {}, []
+            (image, caption), width, is_headed = places, len(cells), True
+        elif len(cells) > max(image, caption) and cells[image] and not any(cells[width:]):
+            records[number] = [cells[image], cells[caption]]
+        elif any(cells):
+            faulty.append(number)
+    if not is_headed and 2 * sum(" " in name and " " not in text for name, text in records.values()) > len(
+        records
+    ):
         raise InputError(
-            f"{path} spans over {MAX_CELLS:,} cells, the limit for a table. Delete unused rows and columns."
+            f"{path} seems to have the captions before the ids. Add a header row of 'image' and 'caption', "
+            "in the order of its columns."
         )
+    expected = "expected an id, one tab and the caption, or columns headed 'image' and 'caption'"
+    if faults is not None:
+        faults += [f"{path}, line {number}: {expected}" for number in faulty]
+    elif faulty:
+        raise InputError(f"{path}, line {progress.first_few(faulty, 20)}: {expected}.")
+    return pd.DataFrame(list(records.values()), index=list(records), columns=["image", "caption"], dtype=str)
 
 
-def _as_shown(cell: Any) -> str:
-    """Excel keeps an id such as 007 as the number 7 with the format 000."""
-    if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
-        return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else str(cell.value)
+def read_cells(path: Path, key: str) -> Cells:
+    sheets: Sequence[tuple[list[list[str]], Delimited | workbooks.Worksheet]]
+    with reading(path, MAX_BYTES):
+        if path.suffix.lower() in workbooks.SUFFIXES:
+            sheets = [(sheet.rows, sheet) for sheet in workbooks.read_worksheets(path, MAX_BYTES, MAX_CELLS)]
+        else:
+            sheets = _delimited(path, key)
+    found = [Cells(rows, header, source) for rows, source in sheets if (header := _header_number(rows, key))]
+    if not found:
+        raise InputError(
+            f"{path} has no column headed '{key}'. Add a header row, and separate columns by commas, "
+            "semicolons or tabs."
+        )
+    if len(found) > 1:
+        raise InputError(f"{path} has {len(found)} sheets with an '{key}' column. Keep one.")
+    return found[0]
 
 
-def _delimited(path: Path, key: str) -> list[Iterator[list[str]]]:
-    text = path.read_text(encoding="utf-8-sig")
+def column_places(path: Path, cells: Cells) -> dict[str, int]:
+    header = [heading(cell) for cell in cells.rows[cells.header - 1]]
+    places = {name: place for place, name in enumerate(header) if name}
+    if repeated := [name for place, name in enumerate(header) if name and places[name] != place]:
+        raise InputError(f"{path} has two columns headed '{repeated[0]}'. Rename one.")
+    return places
+
+
+def under_header(path: Path, cells: Cells, width: int) -> pd.DataFrame:
+    """The columns that have a heading. A row with text beyond the first `width` cells is refused."""
+    places = column_places(path, cells)
+    names, padding = list(places), [""] * (max(places.values()) + 1)
+    records: dict[int, list[str]] = {}
+    overflowing = []
+    for number, row in enumerate(cells.rows[cells.header :], start=cells.header + 1):
+        if not any(row):
+            continue
+        workbooks.check_span(path, len(records) * len(padding), MAX_CELLS)
+        padded = row + padding
+        record = [unguarded(padded[place]) for place in places.values()]
+        # Tables that were joined end to end repeat their header.
+        is_header = all(heading(cell) == name for cell, name in zip(record, names, strict=True))
+        if any(map(str.strip, row[width:])):
+            overflowing.append(number)
+        elif any(record) and not is_header:
+            records[number] = record
+    if overflowing:
+        raise InputError(
+            f"{path} has cells under no heading in row {progress.first_few(overflowing, 20)}. "
+            "Put quotation marks around text that holds the separator, or give the column a heading."
+        )
+    return pd.DataFrame(list(records.values()), index=list(records), columns=names, dtype=str)
+
+
+def heading(cell: str) -> str:
+    return "_".join(cell.lower().split())
+
+
+def guarded(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unguarded(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return (text[1:] if text.startswith("'") and _FORMULA.match(text) else text).strip()
+
+
+def _header_number(rows: list[list[str]], key: str) -> int | None:
+    candidates = enumerate(rows[:_HEADER_SEARCH_ROWS], start=1)
+    return next((number for number, row in candidates if key in map(heading, row)), None)
+
+
+def _delimited(path: Path, key: str) -> list[tuple[list[list[str]], Delimited]]:
+    text = path.read_bytes().decode()
+    lines = list(io.StringIO(text.removeprefix("\ufeff"), newline=""))
     for delimiter in ",;\t":
-        lines = islice(io.StringIO(text), _HEADER_SEARCH_ROWS)
-        if any(key in (_heading(cell.strip(' "\n')) for cell in line.split(delimiter)) for line in lines):
-            return [_rows(path, text, delimiter)]
+        cells = (cell for line in islice(lines, _HEADER_SEARCH_ROWS) for cell in line.split(delimiter))
+        if key in (heading(cell.strip(' "\r\n')) for cell in cells):
+            rows, records = zip(*_rows(path, lines, delimiter), strict=True)
+            return [(list(rows), Delimited(list(records), delimiter, text.startswith("\ufeff")))]
     return []
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[list[str]]:
-    number = 0
+def _rows(path: Path, lines: list[str], delimiter: str) -> Iterator[tuple[list[str], str]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = start = 0
     try:
-        for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True):
-            number += 1
-            yield row
+        for row in reader:
+            yield row, "".join(lines[start : reader.line_num])
+            number, start = number + 1, reader.line_num
     except csv.Error as error:
         raise InputError(f"{path}, row {number + 1}: {error}. Check the quotation marks there.") from error
 
 
-def _under_header(path: Path, rows: Iterable[Sequence[str]], key: str) -> pd.DataFrame | None:
-    numbered = enumerate(rows, start=1)
-    candidates = ([_heading(cell) for cell in row] for _, row in islice(numbered, _HEADER_SEARCH_ROWS))
-    header = next((row for row in candidates if key in row), None)
-    if header is None:
+def _unquoted(cell: str) -> str:
+    """ImageCLEF has no quoting, so only a whole cell that is quoted as a spreadsheet does it loses its marks."""
+    return (match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell).strip()
+
+
+def _caption_header(cells: list[str]) -> tuple[int, int] | None:
+    """The places of the id and the caption, if these cells are headings."""
+    names = [heading(cell).removesuffix("s") for cell in cells]
+    if "caption" not in names:
         return None
-    columns = {name: place for place, name in enumerate(header) if name}
-    if repeated := [name for place, name in enumerate(header) if name and columns[name] != place]:
-        raise InputError(f"{path} has two columns headed '{repeated[0]}'. Rename one.")
-
-    last = max(columns.values())
-    records: dict[int, list[str]] = {}
-    overflowing: list[str] = []
-    for number, row in numbered:
-        if not any(row):
-            continue
-        _check_span(path, (len(records) + len(overflowing)) * (last + 1))
-        cells = [_cell(cell) for cell in row] + [""] * last
-        if any(cells[last + 1 :]):
-            overflowing.append(str(number))
-        elif any(record := [cells[place] for place in columns.values()]):
-            records[number] = record
-    if overflowing:
-        raise InputError(
-            f"{path} has cells under no heading in row {', '.join(overflowing[:20])}. "
-            "Put quotation marks around text that holds the separator, or give the column a heading."
-        )
-    return pd.DataFrame(list(records.values()), index=list(records), columns=list(columns), dtype=str)
-
-
-def _heading(cell: str) -> str:
-    return "_".join(cell.lower().split())
-
-
-def _cell(text: str) -> str:
-    return (text[1:] if text.startswith("'") and _FORMULA.match(text) else text).strip()
+    ids = [name for name in ("image", *names) if name in names and _ID_HEADING.fullmatch(name)]
+    return (names.index(ids[0]), names.index("caption")) if ids else None

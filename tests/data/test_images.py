@@ -5,6 +5,7 @@ from PIL import Image
 
 from skincaption import InputError
 from skincaption.data import images
+from skincaption.data.borders import unscanned
 from skincaption.data.images import as_sequence, from_network, read_image, to_network
 from skincaption.synthetic import draw_patch
 
@@ -91,11 +92,24 @@ def test_one_image_or_many():
         GREY,
         "a.png",
         np.stack([PATCH] * 3),
-        np.stack([GREY] * 3),
+        np.stack([GREY] * 5),
         np.array(["a", "b"]),
         (PATCH, "a"),
     ]
-    assert [len(as_sequence(case)) for case in cases] == [1, 1, 1, 3, 3, 2, 2]
+    assert [len(as_sequence(case)) for case in cases] == [1, 1, 1, 3, 5, 2, 2]
+
+
+def test_channels_first_is_refused():
+    first = np.moveaxis(PATCH, -1, 0)
+    for given in (first, np.stack([first] * 2), [first], first / 255):
+        with pytest.raises(InputError, match="channels first"):
+            list(images.read_batches(given, 32, 4))
+
+
+def test_black_inside_a_scan_is_unscanned_only_if_wider_than_ink():
+    scan = PATCH.copy()
+    scan[:2], scan[10:13, 10:13], scan[30:40, 30:40] = 0, 0, 0
+    assert (unscanned(scan).sum(), unscanned(scan, widest_ink=8).sum()) == (128, 228)
 
 
 def test_every_level_survives_the_networks_range():

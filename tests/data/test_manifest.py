@@ -104,3 +104,78 @@ def test_risks_and_typos_are_warnings_and_the_text_stays_usable(manifest, capsys
     assert "'patient_id' is not used; rename it 'patient'" in warnings
     assert "rows 2, 4: identical files in different splits" in warnings
     assert list(read_manifest(path).clean_captions) == [CAPTION, CAPTION, typo]
+
+
+def test_a_column_for_each_layer_stands_for_a_caption(manifest):
+    read = read_manifest(
+        manifest(
+            "image,Keratin,Epidermis,Dermis",
+            "in/0.png,Keratosis,mild  dysplasia,The dermis appears normal.",
+            "in/1.png,,mild displasia,normal",
+            "in/2.png,,,",
+        )
+    )
+    assert list(read.rows["caption"]) == [CAPTION, "The dermis appears normal.", ""]
+    assert "the nearest to 'mild displasia' is 'mild dysplasia'" in read.warnings[0]
+
+
+def test_a_typed_caption_wins_over_a_column_with_a_warning(manifest):
+    read = read_manifest(manifest("image,caption,epidermis", f"in/0.png,{CAPTION},normal"))
+    assert read.findings.loc[2, "epidermis"] == "mild dysplasia"
+    assert "row 2: the column 'epidermis' differs from the caption, which is used" in read.warnings
+
+
+def test_a_description_is_corrected_in_its_caption_or_in_its_columns(manifest):
+    severe = CAPTION.replace("mild", "severe")
+    edits = [(CAPTION, "mild"), (severe, "mild"), (CAPTION, "severe"), (severe, "severe"), ("", "mild")]
+    lines = [
+        f"in/{n}.png,s,{caption},{CAPTION},keratosis,{grade} dysplasia,normal"
+        for n, (caption, grade) in enumerate(edits)
+    ]
+    read = read_manifest(manifest("image,slide,caption,model_caption,keratin,epidermis,dermis", *lines))
+    assert list(read.rows["caption"]) == [CAPTION, severe, severe, severe, ""]
+    assert not read.warnings
+
+
+def test_rejected_rows_are_left_out_and_counted(manifest):
+    cells = ["not epidermis", "", "No", "FALSE", "0", "yes"]
+    path = manifest("image,slide,rejected", *(f"in/{n}.png,s,{cell}" for n, cell in enumerate(cells)))
+    (path.parent / "in/0.png").unlink()
+    read = read_manifest(path)
+    assert (list(read.rows.index), list(read.findings.index)) == ([3, 4, 5, 6],) * 2
+    assert read.rejected == (2, 7)
+    assert read.warnings == ("rows 2, 7: 2 rejected ('not epidermis', 'yes'), and left out",)
+    with pytest.raises(sc.InputError, match="Every row"):
+        read_manifest(manifest("image,rejected", "in/1.png,blurred"))
+
+
+@pytest.mark.parametrize(("cell", "message"), [("", "only partly filled"), ("#N/A", "row 3: .* #N/A")])
+def test_a_slide_without_its_patient_is_refused(manifest, cell, message):
+    with pytest.raises(sc.InputError, match=message):
+        read_manifest(manifest("image,patient,slide", "in/0.png,P0,S0", f"in/1.png,{cell},S1"))
+
+
+def test_a_spreadsheet_error_is_no_id_and_no_caption(manifest):
+    read = read_manifest(
+        manifest("image,slide,caption", "in/0.png,#REF!,#N/A", "in/1.png,#REF!,", "in/2.png,#12,")
+    )
+    assert (list(read.rows["slide"]), read.rows["group"].nunique()) == (["", "", "#12"], 3)
+    assert not read.rows["caption"].any()
+    assert "rows 2, 3: 'slide' holds the error #REF!, and counts as empty" in read.warnings
+
+
+def test_a_slide_id_of_several_patients_is_named(manifest):
+    lines = [f"in/{n}.png,P{n // 2},A{n % 2}" for n in range(8)]
+    with pytest.raises(sc.InputError, match="slide A0 belongs to patients P0, P1, P2, P3"):
+        read_manifest(manifest("image,patient,slide", *lines))
+    read = read_manifest(manifest("image,patient,slide", *lines[:4], "in/8.png,P8,B", "in/9.png,P9,C"))
+    assert read.rows["group"].nunique() == 3
+    assert "slide A0 belongs to patients P0, P1" in read.warnings[0]
+
+
+def test_a_scan_that_was_cut_under_two_names_is_one_group(manifest):
+    ids = ["f0123456789a", "f0123456789a", "hospital", "hospital"]
+    lines = [f"in/{n}.png,s{n},{one}" for n, one in enumerate(ids)]
+    assert read_manifest(manifest("image,slide,source_id", *lines)).rows["group"].nunique() == 3
+    read = read_manifest(manifest("image,slide,source_id,split", f"{lines[0]},train", f"{lines[1]},test"))
+    assert read.warnings == ("rows 2, 3: patches of one scan in different splits make scores too high",)

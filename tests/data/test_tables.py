@@ -99,8 +99,55 @@ def test_any_text_comes_back_and_is_never_a_formula(tmp_path_factory, text):
 
 
 def test_caption_lines(tmp_path):
-    (tmp_path / "c.txt").write_bytes(b'\xef\xbb\xbf007\t "A" b\tignored\r\n\r\nx\t\r\n')
+    (tmp_path / "c.txt").write_bytes(b'\xef\xbb\xbf007\t "A" b\t\r\n\r\nx\t\r\n')
     assert read_caption_lines(tmp_path / "c.txt").to_numpy().tolist() == [["007", '"A" b'], ["x", ""]]
-    (tmp_path / "c.txt").write_text("a\tfine\nb no tab\n")
-    with pytest.raises(InputError, match="line 2"):
-        read_caption_lines(tmp_path / "c.txt")
+    for text, message in {
+        "a\tfine\nb no tab\n": "line 2",
+        "a\tfine\nb\ttwo\ttabs\n": "line 2",
+        "Thin skin.\ta\nThick skin.\tb\n": "captions before the ids",
+    }.items():
+        (tmp_path / "c.txt").write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_caption_lines(tmp_path / "c.txt")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Our captions\t\n\nID\tCaption\na\tThin, "lacy".\nb\tThick.\n',
+        'image\tcaption\na\tThin, "lacy".\nimage\tcaption\nb\tThick.\n',
+        'caption\tyear\timage\nThin, "lacy".\t2020\ta\nThick.\t2021\tb\n',
+        '"a"\t"Thin, ""lacy""."\n"b"\t"Thick."\n',
+    ],
+)
+def test_caption_lines_as_a_spreadsheet_saves_them(text, tmp_path):
+    (tmp_path / "c.txt").write_text(text)
+    assert read_caption_lines(tmp_path / "c.txt").to_numpy().tolist() == [
+        ["a", 'Thin, "lacy".'],
+        ["b", "Thick."],
+    ]
+
+
+def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Our cases"], ["image", "patient"], ["a", "P1"], [], ["b"], ["c", "P2"], ["d"]):
+        book.active.append(row)
+    for span in ("A1:B1", "B3:B5"):
+        book.active.merge_cells(span)
+    book.save(tmp_path / "m.xlsx")
+    assert list(read_table(tmp_path / "m.xlsx")["patient"]) == ["P1", "P1", "P2", ""]
+
+
+def test_a_workbook_damaged_anywhere_gets_a_message_or_is_read_rightly(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["image", "slide", "caption"], *ROWS):
+        book.active.append(row)
+    book.save(path := tmp_path / "m.xlsx")
+    whole, refused = path.read_bytes(), 0
+    for start in range(0, len(whole), 37):
+        path.write_bytes(whole[:start] + b"\xff" * 8 + whole[start + 8 :])
+        try:
+            assert read_table(path).to_numpy().tolist() == ROWS
+        except InputError:
+            refused += 1
+    assert refused > 20

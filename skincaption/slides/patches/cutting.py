@@ -5,8 +5,9 @@ import math
 import numpy as np
 from PIL import Image
 
+from skincaption.data.borders import BLACK_LEVEL, is_black
 from skincaption.slides.patches.placement import Placement
-from skincaption.slides.reading.overview import BLACK_LEVEL, Overview
+from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.pyramids import Box
 from skincaption.slides.reading.reader import Slide
 
@@ -77,5 +78,5 @@ def _without_border(region: Image.Image, overview: Overview, box_um: np.ndarray)
     if border.getbbox() is None:
         return region
     pixels = np.array(region)
-    pixels[np.asarray(border) & (pixels.max(axis=-1) <= 4 * BLACK_LEVEL)] = 255
+    pixels[np.asarray(border) & is_black(pixels, 4 * BLACK_LEVEL)] = 255
     return Image.fromarray(pixels)

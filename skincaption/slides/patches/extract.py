@@ -151,6 +151,9 @@ def _write_slide(
                     "caption": "",
                     "angle": placement.angle,
                     "field_um": settings.field_um,
+                    "headroom": round(settings.headroom, 4),
+                    "anchor": settings.anchor,
+                    "upright": "yes" if settings.upright else "no",
                     "source_id": source_id,
                 }
             )

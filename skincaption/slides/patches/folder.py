@@ -17,8 +17,8 @@ from skincaption.slides.epidermis.locate import geojson_offset
 from skincaption.slides.patches.placement import Placement
 from skincaption.slides.patches.survey import Survey
 
-NUMBER_COLUMNS = ["line", "x", "y", "angle", "position_um", "field_um", "focus"]
-COLUMNS = ["image", "slide", "caption", *NUMBER_COLUMNS, "source_id"]
+NUMBER_COLUMNS = ["line", "x", "y", "angle", "position_um", "field_um", "focus", "headroom"]
+COLUMNS = ["image", "slide", "caption", *NUMBER_COLUMNS, "anchor", "upright", "source_id"]
 DROPPED_COLUMNS = ["slide", "line", "x", "y", "position_um", "focus", "reason"]
 # What a user says of a whole slide, and so of any new patch from it.
 _SLIDE_COLUMNS = ("slide", "patient", "split")

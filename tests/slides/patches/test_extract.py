@@ -43,7 +43,7 @@ def type_in(out, **cells):
 def test_what_is_written(slide, extract, out, capsys):
     table = extract(slide)
     pd.testing.assert_frame_equal(table, pd.read_csv(out / "manifest.csv", keep_default_na=False))
-    assert list(table) == list(read_table(FIRST_RELEASE))
+    assert set(table) > set(read_table(FIRST_RELEASE))
     assert set(read_manifest(out / "manifest.csv").rows["image"]) == on_disk(out)
     assert (table["caption"] == "").all()
     assert np.diff(table["position_um"]) == pytest.approx(321.5 / 3, abs=0.11)
