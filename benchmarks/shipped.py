@@ -60,7 +60,9 @@ def on_real_images(model: sc.Model, data: Path, out: Path) -> None:
 
 def with_the_papers_captioner(model: sc.Model, data: Path, out: Path) -> None:
     manifest = data / "iec-generated/manifest.csv"
-    sc.Model(replace(model._bundle, stages={"vqgan": model._bundle.stage("vqgan")})).save(out / "vqgan")
+    sc.Model(replace(model.parts.bundle, stages={"vqgan": model.parts.bundle.stage("vqgan")})).save(
+        out / "vqgan"
+    )
     config = {"captioner": CaptionerSettings(patience=3).model_dump()}
     trained = sc.train(manifest, out / "captioner", None, config, "captioner", start_from=out / "vqgan")
     print(*_captions(evaluate_captions(trained, select(manifest, trained, "test"))[0]), sep="\n\n")

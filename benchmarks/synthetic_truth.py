@@ -64,9 +64,9 @@ def edit_table(model: sc.Model, manifest: Manifest, split: str, amount: float | 
 
     # What `Model.edit` does, a batch at a time.
     def findings(codes: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame([caption.findings for caption in model._captioner.caption(codes)])
+        return pd.DataFrame([caption.findings for caption in model.parts.captioner.caption(codes)])
 
-    baseline_codes = model._latent_codes(latents)
+    baseline_codes = model.parts.latent_space.codes(latents)
     baseline = findings(baseline_codes)
     for name, definition in model.settings.concepts.define.items():
         classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
@@ -77,7 +77,9 @@ def edit_table(model: sc.Model, manifest: Manifest, split: str, amount: float | 
         )
         size = amount or round(float(means[1] - means[0]), 1)
         for chosen, sign in ((classes == 0, 1), (classes == 1, -1)):
-            codes = model._latent_codes(latents[chosen] + sign * size * model._concept(name).step)
+            codes = model.parts.latent_space.codes(
+                latents[chosen] + sign * size * model.concepts[name].direction
+            )
             after, before = findings(codes), baseline[chosen].reset_index(drop=True)
             new, old = (
                 np.array([degree(name, f) for f in side[definition.layer]]) for side in (after, before)

@@ -56,7 +56,10 @@ def main() -> None:
         started, config = time.process_time(), {"arae": SETTINGS | changes}
         run = arguments.out / name.replace(" ", "_")
         space = sc.train(arguments.roco / "train.txt", run, "small", config, "arae").text_space
-        minutes, tokens = (time.process_time() - started) / 60, space._tokens(sentences)
+        minutes, tokens = (
+            (time.process_time() - started) / 60,
+            space.tokenizer.rows(sentences, space.network.length),
+        )
         ratios[name] = roughness(space, tokens)
         table[name] = reconstruction(space, tokens) | {
             "roughness": ratios[name].mean(),

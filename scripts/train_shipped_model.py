@@ -38,4 +38,4 @@ if __name__ == "__main__":
     model = sc.train(
         mixed_manifest(arguments.manifest, arguments.out), arguments.out / "run", stages=arguments.stages
     )
-    write_bundle(replace(model._bundle, notice=NOTICE), arguments.out / "model")
+    write_bundle(replace(model.parts.bundle, notice=NOTICE), arguments.out / "model")

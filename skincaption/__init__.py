@@ -8,12 +8,14 @@ __version__ = "0.1.0"
 # Imported on first use, because TensorFlow takes seconds to load.
 _HOMES = {
     "Caption": "inference.captioning",
-    "Edit": "inference.model",
+    "Concept": "inference.concepts",
+    "Edit": "inference.edit",
     "InputError": "core.errors",
     "Model": "inference.model",
     "ModelError": "core.errors",
     "SkinCaptionError": "core.errors",
     "TextSpace": "inference.text_space",
+    "Tokenizer": "text.tokenizer",
     "TrainingError": "core.errors",
     "Vocabulary": "text.vocabulary",
     "check": "workflows.check",
@@ -34,11 +36,13 @@ if TYPE_CHECKING:
     from skincaption.core.errors import SkinCaptionError as SkinCaptionError
     from skincaption.core.errors import TrainingError as TrainingError
     from skincaption.inference.captioning import Caption as Caption
-    from skincaption.inference.model import Edit as Edit
+    from skincaption.inference.concepts import Concept as Concept
+    from skincaption.inference.edit import Edit as Edit
     from skincaption.inference.model import Model as Model
     from skincaption.inference.model import load as load
     from skincaption.inference.text_space import TextSpace as TextSpace
     from skincaption.slides import extract_patches as extract_patches
+    from skincaption.text.tokenizer import Tokenizer as Tokenizer
     from skincaption.text.vocabulary import Vocabulary as Vocabulary
     from skincaption.workflows.check import check as check
     from skincaption.workflows.demo import demo as demo

@@ -57,7 +57,7 @@ def desk(tmp_path_factory, micro_manifest, micro_run):
 def shrunk(monkeypatch, micro_run, micro_config):
     """Whatever a page trains is as small as the micro run, and that stands in for the shipped model."""
 
-    def resolve(preset, config, seed):
+    def resolve(preset, config=None, seed=None):
         resolve_settings(preset, config, seed)
         return read_bundle(micro_run / "model").settings
 

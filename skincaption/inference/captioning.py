@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from skincaption.core.batches import batches
 from skincaption.core.errors import InputError
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
@@ -22,12 +23,18 @@ _BATCH = 64
 class Caption:
     """A caption and, if the model learnt a controlled vocabulary, what it says of each tissue layer.
 
-    Attributes:
+    Args:
+        text: The whole caption.
         findings: Layer to finding. A layer whose sentence is ungrammatical is absent.
         confidence: Layer to the model's probability of that finding. It is not calibrated.
         probabilities: Layer to the probability of each of its findings, given the earlier sentences.
         flag: Why the caption should not be trusted, "unlike the training images" or "not upright"; else None.
             Only a model with the stage "familiarity" sets it.
+
+    Example:
+        >>> (caption,) = sc.load().caption("patch.png")
+        >>> list(caption.findings), round(sum(caption.probabilities["dermis"].values()), 3)
+        (['keratin', 'epidermis', 'dermis'], 1.0)
     """
 
     text: str
@@ -71,11 +78,13 @@ class Captioner:
         if decoding == "vocabulary" and not self.is_controlled:
             raise InputError("This model learnt free text, not a vocabulary. Use greedy or beam decoding.")
         return [
-            caption for batch in in_batches(codes) for caption in self._caption_batch(batch, decoding, beams)
+            caption
+            for batch in batches(codes, _BATCH)
+            for caption in self._caption_batch(batch, decoding, beams)
         ]
 
     def tokens(self, captions: Sequence[str]) -> np.ndarray:
-        return self.tokenizer.encode(captions, self.network.max_tokens)[0]
+        return self.tokenizer.encode(captions, self.network.max_tokens)
 
     def token_accuracy(self, codes: np.ndarray, tokens: np.ndarray) -> float:
         return teacher_forced_accuracy(self._logits, codes, tokens)
@@ -146,14 +155,16 @@ class Captioner:
         return captions
 
 
-def in_batches(rows: np.ndarray, size: int = _BATCH) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
+def sentence_tokens(tokenizer: Tokenizer, vocabulary: Vocabulary) -> list[list[list[int]]] | None:
+    """The token ids of each finding of each layer, or None if the tokenizer lacks a word."""
+    layers = [tokenizer.split([*map(layer.sentence, layer.findings)]) for layer in vocabulary.layers]
+    return None if any(UNKNOWN in sentence for layer in layers for sentence in layer) else layers
 
 
 def teacher_forced_accuracy(logits: Callable[..., Tensor], inputs: np.ndarray, tokens: np.ndarray) -> float:
     """The share of tokens predicted from the true ones before them. An unknown word is never right."""
     right = 0
-    for given, batch in zip(in_batches(inputs), in_batches(tokens), strict=True):
+    for given, batch in zip(batches(inputs, _BATCH), batches(tokens, _BATCH), strict=True):
         predicted = np.argmax(logits(given, batch[:, :-1]), axis=-1)
         right += np.sum((predicted == batch[:, 1:]) & (predicted > UNKNOWN))
     return float(right / np.sum(tokens[:, 1:] != PADDING))

@@ -14,14 +14,17 @@ from skincaption.store.bundle import Stage
 
 Network = TypeVar("Network", bound=keras.Model)
 
+# The arguments of a network that are settings. A `VQVAE` calls two of them by shorter names.
+_SAME_NAMES = ("filters", "halvings", "codebook_size", "code_width", "groups", "attention", "dropout")
+VQVAE_KEYS = {key: key for key in (*_SAME_NAMES, "pixel_block", "grain", "commitment")}
+VQVAE_KEYS |= {"unit_length": "unit_length_codes", "decay": "codebook_decay"}
+CAPTIONER_KEYS = {"blocks", "width", "feed_forward", "heads", "dropout", "max_tokens"}
+CAPTIONER_KEYS |= {"mask_code_zero", "merge_codes"}
+AUTOENCODER_KEYS = {"filters", "latent_width", "groups"}
+
 
 def new_vqvae(settings: Settings) -> VQVAE:
-    vqgan = settings.vqgan
-    shared = {"filters", "halvings", "codebook_size", "code_width", "groups", "attention", "dropout"}
-    shared |= {"pixel_block", "grain", "commitment"}
-    return VQVAE(
-        **vqgan.model_dump(include=shared), unit_length=vqgan.unit_length_codes, decay=vqgan.codebook_decay
-    )
+    return VQVAE(**{argument: getattr(settings.vqgan, key) for argument, key in VQVAE_KEYS.items()})
 
 
 def new_discriminator(settings: Settings) -> PatchGAN:
@@ -33,18 +36,16 @@ def new_discriminator(settings: Settings) -> PatchGAN:
 
 def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
     captioner = settings.captioner
-    shared = {"blocks", "width", "feed_forward", "heads", "dropout", "max_tokens"}
-    shared |= {"mask_code_zero", "merge_codes"}
     return CaptionTransformer(
         settings.vqgan.codebook_size,
         max(vocabulary_size, captioner.vocabulary_size),
         code_width=settings.vqgan.code_width if captioner.embed_codebook else None,
-        **captioner.model_dump(include=shared),
+        **captioner.model_dump(include=CAPTIONER_KEYS),
     )
 
 
 def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
-    sizes = settings.features.model_dump(include={"filters", "latent_width", "groups"})
+    sizes = settings.features.model_dump(include=AUTOENCODER_KEYS)
     return FeatureAutoencoder(settings.code_grid, settings.vqgan.code_width, **sizes)
 
 

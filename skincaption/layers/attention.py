@@ -36,18 +36,18 @@ class Attention(keras.Layer):
         attention_mask: Tensor = None,
         return_attention_scores: bool = False,
     ) -> Tensor:
-        keys_values = self._keys_values(inputs if context is None else context)
-        outputs, scores = self._attend(inputs, keys_values, attention_mask)
+        keys_values = self.keys_values(inputs if context is None else context)
+        outputs, scores = self.attend(inputs, keys_values, attention_mask)
         return (outputs, scores) if return_attention_scores else outputs
 
-    def _keys_values(self, context: Tensor) -> KeysValues:
-        """Each of shape (batch, heads, positions, width / heads)."""
+    def keys_values(self, context: Tensor) -> KeysValues:
+        """Internal: each of shape (batch, heads, positions, width / heads)."""
         return self._split(self.key(context)), self._split(self.value(context))
 
-    def _attend(
+    def attend(
         self, inputs: Tensor, keys_values: KeysValues, allowed: Tensor = None
     ) -> tuple[Tensor, Tensor]:
-        """The outputs, and the attention weights averaged over heads."""
+        """Internal: the outputs, and the attention weights averaged over heads."""
         keys, values = keys_values
         queries = self._split(self.query(inputs)) * (self.width // self.heads) ** -0.5
         scores = ops.cast(ops.einsum("bhqc,bhkc->bhqk", queries, keys), "float32")

@@ -54,11 +54,11 @@ class ResidualBlock(keras.Layer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if training and keras.backend.backend() == "tensorflow":
-            from skincaption.layers._gradients import convolved, normed_swish
+            from skincaption.layers._gradients import normed_swish
 
-            hidden = normed_swish(self.first_norm, convolved(self.first_conv, inputs))
-            hidden = convolved(self.second_conv, self.dropout(hidden, training=True))
-            return normed_swish(self.second_norm, hidden + convolved(self.shortcut, inputs))
+            hidden = normed_swish(self.first_norm, self.first_conv(inputs))
+            hidden = self.second_conv(self.dropout(hidden, training=True))
+            return normed_swish(self.second_norm, hidden + self.shortcut(inputs))
         hidden = self.dropout(ops.silu(self.first_norm(self.first_conv(inputs))), training=training)
         return ops.silu(self.second_norm(self.second_conv(hidden) + self.shortcut(inputs)))
 

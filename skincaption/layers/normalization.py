@@ -14,17 +14,17 @@ class GroupNorm(keras.layers.GroupNormalization):
     """
 
     def call(self, inputs: Tensor) -> Tensor:
-        _, centred, inverse = self._statistics(inputs)
+        _, centred, inverse = self.statistics(inputs)
         return ops.cast(centred * (inverse * self.gamma) + self.beta, self.compute_dtype)
 
-    def _statistics(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def statistics(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """In float32: each group's mean, the inputs less that, and one over the standard deviation."""
         values = ops.cast(inputs, "float32")
-        mean = self._group_means(values)
+        mean = self.group_means(values)
         centred = values - mean
-        return mean, centred, ops.rsqrt(self._group_means(ops.square(centred)) + self.epsilon)
+        return mean, centred, ops.rsqrt(self.group_means(ops.square(centred)) + self.epsilon)
 
-    def _group_means(self, values: Tensor) -> Tensor:
+    def group_means(self, values: Tensor) -> Tensor:
         channels = values.shape[-1]
         grouped = ops.reshape(ops.mean(values, axis=(1, 2)), (-1, self.groups, channels // self.groups))
         means = ops.mean(grouped, axis=-1, keepdims=True) + ops.zeros_like(grouped)

@@ -53,18 +53,18 @@ class VectorQuantizer(keras.Layer):
             self.running_counts = add((codebook_size,), "zeros", trainable=False, name="running_counts")
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        quantized, codes, loss = self._snap(inputs)
+        quantized, codes, loss = self.snap(inputs)
         self.add_loss(ops.sum(loss) / ops.maximum(ops.cast(ops.shape(loss)[0], "float32"), 1.0))
         if training and self.trainable:
-            self._update_codebook(inputs, codes)
+            self.update_codebook(inputs, codes)
         return ops.cast(quantized, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def _snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The quantized vectors, their codes, and one embedding loss per example. Changes no state."""
-        vectors, codes = self._prepared(inputs), self.encode(inputs)
+    def snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Internal: the quantized vectors, their codes, and one embedding loss per example. Changes no state."""
+        vectors, codes = self.prepare(inputs), self.encode(inputs)
         nearest = self.lookup(codes)
         loss = self.commitment * ops.square(vectors - ops.stop_gradient(nearest))
         if self.decay is None:
@@ -78,7 +78,7 @@ class VectorQuantizer(keras.Layer):
 
     def distances(self, inputs: Tensor) -> Tensor:
         """Squared distance to each code, less the input's own squared length: (..., codebook_size)."""
-        vectors, codebook = ops.stop_gradient(self._prepared(inputs)), ops.stop_gradient(self._vectors())
+        vectors, codebook = ops.stop_gradient(self.prepare(inputs)), ops.stop_gradient(self._vectors())
         flat = ops.reshape(vectors, (-1, self.code_width))
         distances = ops.sum(ops.square(codebook), axis=1) + ops.matmul(flat, -2 * ops.transpose(codebook))
         return ops.reshape(distances, (*ops.shape(vectors)[:-1], self.codebook_size))
@@ -87,11 +87,11 @@ class VectorQuantizer(keras.Layer):
         """The vector of each code."""
         return ops.take(self._vectors(), ops.cast(codes, "int32"), axis=0)
 
-    def _update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
-        """With `decay`, take one step of running k-means over the whole batch, alike on every replica."""
+    def update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
+        """Internal: with `decay`, one step of running k-means over the whole batch, alike on every replica."""
         if self.decay is None:
             return
-        vectors = ops.reshape(ops.stop_gradient(self._prepared(inputs)), (-1, self.code_width))
+        vectors = ops.reshape(ops.stop_gradient(self.prepare(inputs)), (-1, self.code_width))
         vectors, codes = gather_over_replicas(vectors), gather_over_replicas(ops.reshape(codes, (-1,)))
         counts = ops.segment_sum(ops.ones_like(codes, "float32"), codes, self.codebook_size)
         sums = ops.segment_sum(vectors, codes, self.codebook_size)
@@ -109,9 +109,14 @@ class VectorQuantizer(keras.Layer):
         self.running_counts.assign(ops.where(dead, ops.mean(counts), running))
 
     def _vectors(self) -> Tensor:
-        return self._prepared(ops.transpose(self.codebook))
+        return self.prepare(ops.transpose(self.codebook))
 
-    def _prepared(self, inputs: Tensor) -> Tensor:
+    def prepare(self, inputs: Tensor) -> Tensor:
+        """The vectors as they are compared with the codes: in float32 and, with `unit_length`, of length 1.
+
+        Args:
+            inputs: (..., code_width).
+        """
         if inputs.shape[-1] != self.code_width:
             raise ValueError(
                 f"The quantizer's code_width is {self.code_width}, but its input has {inputs.shape[-1]} "

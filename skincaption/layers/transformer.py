@@ -102,11 +102,11 @@ class TransformerDecoderBlock(_Block):
         positions = ops.arange(ops.shape(inputs)[1])
         causal = positions[None, :, None] >= positions[None, None, :]
         allowed = causal if self_attention_mask is None else ops.logical_and(causal, self_attention_mask)
-        own, remembered = self.attentions[0]._keys_values(inputs), self.attentions[1]._keys_values(memory)
-        outputs, scores = self._decode(inputs, own, allowed, remembered, cross_attention_mask, training)
+        own, remembered = self.attentions[0].keys_values(inputs), self.attentions[1].keys_values(memory)
+        outputs, scores = self.decode_cached(inputs, own, allowed, remembered, cross_attention_mask, training)
         return (outputs, scores) if return_attention_scores else outputs
 
-    def _decode(
+    def decode_cached(
         self,
         inputs: Tensor,
         own: KeysValues,
@@ -115,7 +115,7 @@ class TransformerDecoderBlock(_Block):
         memory_allowed: Tensor,
         training: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """The block on given keys and values, which generation takes from its cache."""
-        hidden = self._add(0, inputs, self.attentions[0]._attend(inputs, own, own_allowed)[0], training)
-        recalled, scores = self.attentions[1]._attend(hidden, memory, memory_allowed)
+        """Internal: the block on given keys and values, which generation takes from its cache."""
+        hidden = self._add(0, inputs, self.attentions[0].attend(inputs, own, own_allowed)[0], training)
+        recalled, scores = self.attentions[1].attend(hidden, memory, memory_allowed)
         return self._feed_forward(self._add(1, hidden, recalled, training), training), scores

@@ -111,7 +111,7 @@ class CaptionTransformer(Network):
 
     def _teacher_forced(self, codes: Tensor, tokens: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         memory, memory_allowed = self._encode(codes, training)
-        hidden = self._embed_tokens(tokens, ops.arange(ops.shape(tokens)[1]), training)
+        hidden = self.embed_tokens(tokens, ops.arange(ops.shape(tokens)[1]), training)
         is_real = ops.not_equal(tokens, PADDING)[:, None]
         for block in self.decoder_blocks:
             hidden, scores = block(
@@ -138,12 +138,13 @@ class CaptionTransformer(Network):
             hidden = block(hidden, allowed, training=training)
         return hidden, allowed
 
-    def _recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
-        """What each decoder block needs of the image, computed once for a whole search."""
+    def recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
+        """Internal: what each decoder block needs of the image, computed once for a whole search."""
         memory, allowed = self._encode(codes)
-        return [block.attentions[1]._keys_values(memory) for block in self.decoder_blocks], allowed
+        return [block.attentions[1].keys_values(memory) for block in self.decoder_blocks], allowed
 
-    def _embed_tokens(self, tokens: Tensor, positions: Tensor, training: bool = False) -> Tensor:
+    def embed_tokens(self, tokens: Tensor, positions: Tensor, training: bool = False) -> Tensor:
+        """Internal: the decoder's input, for tokens at any positions."""
         embedded = self.token_embedding(tokens) * self.width**0.5 + self._positions(positions)
         return self.dropout(embedded, training=training)
 

@@ -42,7 +42,7 @@ class FeatureAutoencoder(Network):
         if grid % 4:
             raise ValueError(f"z_e is halved twice, so grid must be a multiple of 4, not {grid}.")
         policy, layers, bottom = self.dtype_policy, keras.layers, (grid // 4, grid // 4, filters)
-        self.feature_shape = (None, grid, grid, code_width)
+        self.feature_shape, self.latent_width = (None, grid, grid, code_width), latent_width
         encoding: list[keras.Layer] = []
         decoding: list[keras.Layer] = []
         for width in (filters // 2, filters):

@@ -13,7 +13,7 @@ _IMPOSSIBLE = -1e9
 
 def search(captioner: Any, codes: Tensor, beams: int) -> Tensor:
     """See `CaptionTransformer.generate`."""
-    memories, memory_allowed = captioner._recall(codes)
+    memories, memory_allowed = captioner.recall(codes)
     if beams > 1:
         memories = [tuple(ops.repeat(part, beams, axis=0) for part in memory) for memory in memories]
         memory_allowed = None if memory_allowed is None else ops.repeat(memory_allowed, beams, axis=0)
@@ -27,13 +27,13 @@ def search(captioner: Any, codes: Tensor, beams: int) -> Tensor:
         return ops.logical_and(place < captioner.max_tokens - 1, ops.any(ops.logical_not(_has_ended(tokens))))
 
     def step(place: Tensor, tokens: Tensor, scores: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
-        hidden = captioner._embed_tokens(ops.take(tokens, place[None], axis=1), place[None])
+        hidden = captioner.embed_tokens(ops.take(tokens, place[None], axis=1), place[None])
         allowed, is_now = ops.not_equal(tokens, PADDING)[:, None], ops.equal(places, place)[:, None]
         updated: list[Tensor] = []
         for index, (block, memory) in enumerate(zip(captioner.decoder_blocks, memories, strict=True)):
-            fresh, cached = block.attentions[0]._keys_values(hidden), caches[2 * index : 2 * index + 2]
+            fresh, cached = block.attentions[0].keys_values(hidden), caches[2 * index : 2 * index + 2]
             updated += [ops.where(is_now, new, old) for new, old in zip(fresh, cached, strict=True)]
-            hidden, _ = block._decode(hidden, tuple(updated[-2:]), allowed, memory, memory_allowed)
+            hidden, _ = block.decode_cached(hidden, tuple(updated[-2:]), allowed, memory, memory_allowed)
         logits = captioner.to_logits(hidden)[:, 0]
 
         if beams == 1:

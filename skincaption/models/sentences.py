@@ -49,7 +49,7 @@ def choose_sentences(
     Probabilities are conditional on the sentences chosen for earlier layers, and sum to 1 over a layer.
     `given` (batch, layers) fixes a choice, except where it is FREE.
     """
-    memories, memory_allowed = captioner._recall(codes)
+    memories, memory_allowed = captioner.recall(codes)
     rows = ops.zeros_like(given[:, :1])
     prefix, choices, probabilities = rows + PADDING, [], []
     for layer, tree in enumerate(trees):
@@ -61,10 +61,10 @@ def choose_sentences(
         sees = np.tri(length + len(tree.tokens), dtype=bool)
         sees[length:, length:] = tree.sees
 
-        hidden, allowed = captioner._embed_tokens(tokens, positions), ops.logical_and(sees, is_real[:, None])
+        hidden, allowed = captioner.embed_tokens(tokens, positions), ops.logical_and(sees, is_real[:, None])
         for block, memory in zip(captioner.decoder_blocks, memories, strict=True):
-            own = block.attentions[0]._keys_values(hidden)
-            hidden, _ = block._decode(hidden, own, allowed, memory, memory_allowed)
+            own = block.attentions[0].keys_values(hidden)
+            hidden, _ = block.decode_cached(hidden, own, allowed, memory, memory_allowed)
         logs = ops.log_softmax(captioner.to_logits(hidden[:, length:]))
 
         size = captioner.vocabulary_size

@@ -4,7 +4,7 @@ import hashlib
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,21 +13,14 @@ import numpy as np
 
 from skincaption import __version__
 from skincaption.core import files
-from skincaption.core.errors import ModelError
+from skincaption.core.errors import InputError, ModelError
 from skincaption.settings.config import Settings
 from skincaption.store.card import model_card
+from skincaption.store.stages import KINDS, STAGES, parents
 
 FORMAT_VERSION = 1
 SEEN_DIGITS = 16
-# Each stage, in training order, with the stage whose output it learns from.
-_PARENTS = {"vqgan": None, "captioner": "vqgan", "features": "vqgan", "concepts": "features"}
-_PARENTS |= {"familiarity": None, "arae": None, "alignment": "arae"}
-STAGES = tuple(_PARENTS)
-
-
-def parents(stage: str, settings: Settings) -> list[str]:
-    also = ["vqgan"] if stage == "alignment" and settings.alignment.source == "vqgan" else []
-    return [parent for parent in (_PARENTS[stage], *also) if parent]
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def lineage(stage: str, settings: Settings, stages: Mapping[str, "Stage"]) -> str | None:
@@ -94,16 +87,31 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "written_by": f"skincaption {__version__}",
         "notice": bundle.notice,
-        "settings": bundle.settings.model_dump(mode="json"),
+        **_stored_settings(bundle),
         "stages": {name: stage.record() for name, stage in bundle.stages.items()},
         "seen": bundle.seen,
     }
     files.write_text(folder / "model.json", json.dumps(index, indent=1))
-    files.write_text(folder / "README.md", bundle.card or model_card(index))
+    files.write_text(folder / "README.md", bundle.card or model_card(bundle.settings, index))
     for name in STAGES:
         for outdated in folder.glob(_file_name(name, "?" * 12)):
             if outdated.name not in names:
                 outdated.unlink()
+
+
+def refuse_to_replace(folder: Path, bundle: Bundle, overwrite: bool) -> None:
+    """Unasked, a model may replace only one of which it has every array."""
+    if not (folder / "model.json").exists():
+        if folder.is_file() or any(folder.glob("*")):
+            raise InputError(f"{folder} holds other files. Save the model to a new or empty folder.")
+    elif not overwrite:
+        for name, stage in read_bundle(folder).stages.items():
+            kept = bundle.stages[name].weights[: len(stage.weights)] if name in bundle.stages else []
+            if Stage(kept).digest != stage.digest:
+                raise InputError(
+                    f"{folder} holds a different model, whose '{name}' would be lost. "
+                    "Choose another folder, or pass overwrite=True."
+                )
 
 
 def read_bundle(folder: Path) -> Bundle:
@@ -116,8 +124,10 @@ def read_bundle(folder: Path) -> Bundle:
         raise ModelError(f"{folder} is not a model folder: it has no model.json. {hint}")
     index = read_index(folder / "model.json", FORMAT_VERSION)
     try:
-        settings, stages = Settings.model_validate(index["settings"]), dict[str, Stage]()
+        settings, stages = _read_settings(index), dict[str, Stage]()
         for name, record in index["stages"].items():
+            if missing := [key for key in KINDS[name].details if key not in record["details"]]:
+                raise KeyError(f"stages.{name}.details.{missing[0]}")
             if record["trained_on"] != lineage(name, settings, stages):
                 sources = " and ".join(parents(name, settings))
                 raise ModelError(
@@ -126,15 +136,47 @@ def read_bundle(folder: Path) -> Bundle:
             stages[name] = Stage.from_record(record, folder / _file_name(name, record["digest"]))
         readme = folder / "README.md"
         card = readme.read_text("utf-8", errors="replace") if readme.is_file() else None
-        return Bundle(settings, stages, index["seen"], str(index.get("notice", Bundle.notice)), card)
+        seen = {split: list(index["seen"][split]) for split in ("train", "validation")}
+        return Bundle(settings, stages, seen, str(index.get("notice", Bundle.notice)), card)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
+        fault = f"the key {error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ModelError(
-            f"{folder / 'model.json'} is damaged or from a newer skincaption ({error}). Copy it again, or upgrade."
+            f"{folder / 'model.json'} is damaged or from a newer skincaption ({fault}). Copy it again, or upgrade."
         ) from error
+
+
+def linked(settings: Settings, stages: Mapping[str, Stage]) -> dict[str, Stage]:
+    """`stages` in training order, each recorded as having learnt from those of them that are its parents."""
+    return {
+        name: replace(stages[name], trained_on=lineage(name, settings, stages))
+        for name in STAGES
+        if name in stages
+    }
+
+
+def _stored_settings(bundle: Bundle) -> dict[str, Any]:
+    """Only what differs from the defaults, so that a setting that it does not use never makes a model foreign.
+
+    The sections of stages that it lacks serve only as defaults for training those stages later.
+    """
+    values = bundle.settings.model_dump(mode="json", exclude_defaults=True, exclude={"runtime"})
+    unused = {name: values.pop(name) for name in STAGES if name in values and name not in bundle.stages}
+    return {"settings": values, "unused_settings": unused}
+
+
+def _read_settings(index: Mapping[str, Any]) -> Settings:
+    known = Settings().model_dump()
+    unused = {
+        name: {key: value for key, value in section.items() if key in known[name]}
+        for name, section in index.get("unused_settings", {}).items()
+        if name in known
+    }
+    return Settings.model_validate(unused | index["settings"])
 
 
 def read_index(path: Path, newest_version: int) -> dict[str, Any]:
     try:
+        _refuse_pointer(path)
         index = json.loads(path.read_text(encoding="utf-8"))
         if index["format_version"] > newest_version:
             raise ModelError(
@@ -153,10 +195,19 @@ def write_weights(weights: Sequence[np.ndarray], path: Path) -> None:
 
 def read_weights(path: Path) -> list[np.ndarray]:
     try:
+        _refuse_pointer(path)
         with np.load(path, allow_pickle=False) as arrays:
             return [arrays[f"arr_{index}"] for index in range(len(arrays))]
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise ModelError(f"{path} is missing or damaged ({error}). Copy it again.") from error
+
+
+def _refuse_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise ModelError(
+                f"{path} is a Git LFS pointer, not the file. Run `git lfs pull` in its repository."
+            )
 
 
 def _file_name(stage: str, digest: str) -> str:

@@ -3,16 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from skincaption.settings.config import Settings
 
-def model_card(index: Mapping[str, Any]) -> str:
-    size, seen = index["settings"]["data"]["image_size"], index["seen"]
+
+def model_card(settings: Settings, index: Mapping[str, Any]) -> str:
+    size, seen = settings.data.image_size, index["seen"]
     lines = [
         "# skincaption model",
         "",
         f"{index['notice']} Open it with `skincaption.load`.",
         "",
         f"Written by {index['written_by']}. Trained on {len(seen['train'])} images of {size} px; the weights were "
-        f"chosen on {len(seen['validation'])} others. `model.json` has every setting.",
+        f"chosen on {len(seen['validation'])} others. `model.json` has the settings that differ from the defaults.",
         "",
         "| Stage | Epoch kept | Validation |",
         "|---|---|---|",

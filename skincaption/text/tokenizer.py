@@ -35,14 +35,30 @@ def padded(pieces: Sequence[Sequence[int]], least_length: int = 0) -> np.ndarray
 
 
 class Tokenizer:
-    """Decoding needs only the list of tokens; keras-nlp is imported when text has to be split."""
+    """Text to the token ids of a `CaptionTransformer` and back, by lower-cased WordPiece.
+
+    Args:
+        tokens: Each id's word or piece of a word. Ids 0 to 3 are padding, unknown, start and end.
+
+    Example:
+        >>> tokenizer = sc.load().tokenizer
+        >>> rows = tokenizer.encode(["The dermis appears normal."])
+        >>> rows.shape, tokenizer.decode(rows[0])
+        ((1, 7), 'The dermis appears normal.')
+    """
 
     def __init__(self, tokens: Sequence[str]) -> None:
         self.tokens = list(tokens)
 
     @classmethod
-    def learn(cls, captions: Iterable[str], size: int, whole_words: Iterable[str] = ()) -> "Tokenizer":
-        """Learn at most `size` tokens. The words of `whole_words` are never split, however rare."""
+    def learn(cls, captions: Iterable[str], size: int = 250, whole_words: Iterable[str] = ()) -> "Tokenizer":
+        """Learn tokens from text.
+
+        Args:
+            captions: The training captions.
+            size: The most tokens, unless `whole_words` needs more.
+            whole_words: Texts whose words are never split, however rare.
+        """
         import keras_nlp
         import tensorflow as tf
 
@@ -56,15 +72,29 @@ class Tokenizer:
         return cls(list(dict.fromkeys(learnt)))
 
     def split(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's token ids, with no start or end.
+
+        Args:
+            texts: Captions.
+        """
         return [list(map(int, row)) for row in self._word_piece([text.lower() for text in texts])]
 
-    def encode(self, captions: Sequence[str], max_tokens: int) -> tuple[np.ndarray, int]:
-        """Padded rows of at most `max_tokens`, and how many had to be cut."""
-        pieces, most = self.split(captions), max_tokens - 2
-        return padded([row[:most] for row in pieces]), sum(len(row) > most for row in pieces)
+    def encode(self, captions: Sequence[str], max_tokens: int = 64) -> np.ndarray:
+        """Rows of start, tokens, end and padding: int32 (n, the longest's length).
+
+        Args:
+            captions: n texts.
+            max_tokens: Longer rows are cut to this.
+        """
+        return padded([row[: max_tokens - 2] for row in self.split(captions)])
 
     def decode(self, ids: Iterable[int]) -> str:
-        ids = list(ids)
+        """The text up to the end token.
+
+        Args:
+            ids: One row, as from `encode` or `CaptionTransformer.generate`.
+        """
+        ids = list(map(int, ids))
         kept = ids[: ids.index(END)] if END in ids else ids
         text = " " + " ".join(self.tokens[token] for token in kept if END < token < len(self.tokens))
         for pattern, replacement in SPACING:
@@ -73,7 +103,7 @@ class Tokenizer:
 
     @cached_property
     def _word_piece(self) -> Any:
-        import keras_nlp
+        import keras_nlp  # takes seconds, and decoding does without
 
         return keras_nlp.tokenizers.WordPieceTokenizer(vocabulary=self.tokens)
 

@@ -69,7 +69,7 @@ class ARAETrainer(Trainer):
         self.reconstruction_pull = self.add_weight((), "zeros", trainable=False, aggregation="mean")
 
     @property
-    def _optimizers(self) -> list[keras.Optimizer]:
+    def optimizers(self) -> list[keras.Optimizer]:
         return [self.optimizer, self.encoder_optimizer, self.critic_optimizer, self.generator_optimizer]
 
     def compile(
@@ -100,7 +100,7 @@ class ARAETrainer(Trainer):
         tokens = keras.utils.unpack_x_y_sample_weight(data)[0]
         return self._log(token_count(tokens), **self._sums(self.arae.encode(tokens), tokens))
 
-    def _steps(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
+    def steps_of_epoch(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
         further = sum(epoch >= start for start in self.more_rounds_from) if self.critic_steps else 0
         return [self.train_step, *[self._adversarial_round] * further]
 

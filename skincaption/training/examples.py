@@ -44,6 +44,23 @@ class ArrayFile:
 
 
 @dataclass(frozen=True, eq=False)
+class Stacked:
+    """Files of equal length, one after the other."""
+
+    files: Sequence[ArrayFile]
+
+    def __len__(self) -> int:
+        return len(self.files) * len(self.files[0])
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        files, places = np.divmod(indices, len(self.files[0]))
+        rows = np.empty((len(indices), *self.files[0].shape[1:]), self.files[0].dtype)
+        for file in np.unique(files):
+            rows[files == file] = self.files[file][places[files == file]]
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
 class Variants:
     """Images; then, with `flips`, their mirror images; then `augmented` further copies of each.
 

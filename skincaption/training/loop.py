@@ -116,7 +116,7 @@ class Loop:
         remaining, label = batches[position.step :], f"{self.folder.name} {epoch}/{schedule.epochs}"
         dataset, logs = self.training.distribute(remaining, self.workers.strategy), Logs()
         for batch in progress.track(dataset, label, len(remaining)):
-            for step in self.trainer._steps(epoch):
+            for step in self.trainer.steps_of_epoch(epoch):
                 logs |= self._compiled(step, self.training)(batch)
             position.step += 1
             if position.step == len(batches):

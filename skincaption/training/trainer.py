@@ -33,7 +33,7 @@ class Trainer(keras.Model):
         return list(self.means.values())
 
     @property
-    def _optimizers(self) -> list[keras.Optimizer]:
+    def optimizers(self) -> list[keras.Optimizer]:
         return [self.optimizer]
 
     def compile(self, optimizer: keras.Optimizer | str = "adam", **kwargs: Any) -> None:
@@ -45,7 +45,7 @@ class Trainer(keras.Model):
     def _optimized_weights(self) -> list[keras.Variable]:
         return self.trainable_weights
 
-    def _steps(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
+    def steps_of_epoch(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
         """What the loop runs on each batch of this epoch."""
         return [self.train_step]
 

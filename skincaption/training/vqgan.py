@@ -67,7 +67,7 @@ class VQGANTrainer(Trainer):
         return [*super().metrics, self.usage]
 
     @property
-    def _optimizers(self) -> list[keras.Optimizer]:
+    def optimizers(self) -> list[keras.Optimizer]:
         return [self.optimizer, self.discriminator_optimizer]
 
     def compile(
@@ -106,7 +106,7 @@ class VQGANTrainer(Trainer):
         codes = self.vqvae.quantizer.encode(features)
         self.usage.update_state(codes)
         self.optimizer.apply(gradients, self._optimized_weights())
-        self.vqvae.quantizer._update_codebook(features, codes)
+        self.vqvae.quantizer.update_codebook(features, codes)
 
         # In half precision an overflow skips the update, which must not read as a diverged run.
         weights = tf.where(tf.math.is_finite(weight), weight, 0.0) * tf.cast(tf.shape(real)[0], tf.float32)
@@ -172,7 +172,7 @@ class _Pass:
         vqvae = trainer.vqvae
         with tf.GradientTape(trainer.adaptive_weight, watch_accessed_variables=training) as self.tape:
             self.features = vqvae.encoder(real, training=training)
-            quantized, self.codes, self.embedding = vqvae.quantizer._snap(self.features)
+            quantized, self.codes, self.embedding = vqvae.quantizer.snap(self.features)
             self.fake = vqvae.decoder(quantized, training=training)
 
     def reconstruction_sums(self) -> dict[str, Tensor]:

@@ -15,6 +15,7 @@ from skincaption.data.manifest import Manifest
 from skincaption.inference.concepts import NEITHER, concept_classes
 from skincaption.inference.latent_map import LEAST_POINTS, LatentMap
 from skincaption.inference.model import Model, as_model
+from skincaption.inference.parts import Batch
 from skincaption.report.maps import spread_out
 from skincaption.report.style import save
 from skincaption.text.vocabulary import TissueLayer
@@ -37,8 +38,8 @@ def explore(
     Examples are test images drawn at random by `seed`, not picked. Maps and code counts use training images.
     """
     model = as_model(model)
-    model._bundle.stage("vqgan")
-    data = check_with(manifest, model.settings, model._vocabulary)
+    model.parts.bundle.stage("vqgan")
+    data = check_with(manifest, model.settings, model.vocabulary)
     Path(out).mkdir(parents=True, exist_ok=True)
     figures = progress.track(_Explorer(model, data, seed).figures(), "Drawing")
     return [save(figure, Path(out) / f"{name}.png") for name, figure in figures]
@@ -60,10 +61,11 @@ class _Explorer:
         shuffled = tested.sample(frac=1, random_state=seed)
         self.tested = shuffled.iloc[np.argsort(shuffled.groupby("group").cumcount(), kind="stable")]
         self.examples = self._pixels(self.tested[:_EXAMPLES])
+        self.batch = Batch(model.parts, self.examples, self.examples)
 
     def figures(self) -> Figures:
         model = self.model
-        routes = model._codes_by_route(self.examples)
+        routes = self.batch.codes_by_route()
         labels = {"vqgan": "VQ-GAN", "features": "Feature autoencoder"}
         rows = {"Original": self.examples} | {
             labels[route]: model.decode(codes) for route, codes in routes.items()
@@ -74,7 +76,7 @@ class _Explorer:
             yield from self._caption_figures()
         if "features" in model.stages and len(self.training) >= LEAST_POINTS:
             yield from self._map_figures()
-        if "concepts" in model.stages and model._concepts:
+        if model.parts.has_concepts:
             yield "concept_sweeps", self._sweeps()
 
     def _codebook_figures(self) -> Figures:
@@ -96,7 +98,7 @@ class _Explorer:
             report.textures({label: model.decode(codes) for label, codes in panels.items()}),
         )
 
-        ranked = np.argsort(model.vqvae.quantizer.distances(model._all_features(self.examples)))
+        ranked = np.argsort(model.vqvae.quantizer.distances(self.batch.features))
         rows = {label: model.decode(ranked[..., rank]) for rank, label in enumerate(_RANKS[:size])}
         yield "nearest_codes", report.image_rows({"Original": self.examples} | rows)
 
@@ -132,8 +134,8 @@ class _Explorer:
         """Each concept moves the test image nearest its boundary, which leaves room in both directions."""
         model, images, findings = self.model, {}, {}
         rows = self.tested[:200]
-        latents, definitions = model.embed(list(rows["path"])), model._concept_definitions
-        for name, concept in model._concepts.items():
+        latents, definitions = model.embed(list(rows["path"])), model.parts.concepts.definitions
+        for name, concept in model.concepts.items():
             distances = np.abs(concept.scores(latents))
             if name in definitions:  # of an image in neither class, the score says little
                 classes = concept_classes(
@@ -141,8 +143,8 @@ class _Explorer:
                 )
                 distances += np.where(classes == NEITHER, distances.max() + 1, 0)
             start = latents[np.argmin(distances)]
-            codes = model._latent_codes(start + np.outer(_AMOUNTS, concept.step))
-            captions = model._captioner.caption(codes) if "captioner" in model.stages else []
+            codes = model.parts.latent_space.codes(start + np.outer(_AMOUNTS, concept.direction))
+            captions = model.parts.captioner.caption(codes) if "captioner" in model.stages else []
             images[name] = model.decode(codes)
             findings[name] = [caption.findings or {"caption": caption.text} for caption in captions]
         return report.concept_sweeps(_AMOUNTS, images, findings)

@@ -11,8 +11,9 @@ import tensorflow as tf
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data.images import to_network
+from skincaption.inference.captioning import Captioner
 from skincaption.inference.model import Model, as_model
+from skincaption.inference.parts import Parts
 from skincaption.layers._backend import Tensor
 from skincaption.models.sentences import FREE
 from skincaption.store.bundle import write_bundle
@@ -28,15 +29,25 @@ _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets
 def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
 
-    They are `caption`, `encode`, `decode`, `embed`, `render` and `concept_scores`. An earlier export in
-    `out` is replaced.
+    They are `caption`, `encode`, `decode`, `embed`, `render` and `concept_scores`.
+
+    Args:
+        out: A new or empty folder, or that of an earlier export, which is replaced.
+        model: A `Model`, or a name for `load`. By default the shipped one.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> saved = tf.saved_model.load(sc.export("saved", "run/model"))
+        >>> saved.caption(np.full((2, 300, 400, 3), 200, np.uint8)).shape
+        TensorShape([2])
     """
     folder = Path(out)
     present = {file.name for file in folder.glob("*")}
     if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
         raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
-    model = as_model(model)
-    module, graphs, endpoints = tf.Module(), {}, _endpoints(model)
+    parts = as_model(model).parts
+    bundle = parts.current()
+    module, graphs, endpoints = tf.Module(), {}, _endpoints(parts)
     if not endpoints:
         raise InputError("This model reads no images. Train the stage vqgan or alignment first.")
     for name, (function, spec) in endpoints.items():
@@ -44,66 +55,69 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
         graphs[name] = graph.get_concrete_function()
     module.weights = list({id(one): one for graph in graphs.values() for one in graph.variables}.values())
     if "concept_scores" in endpoints:
-        module.concept_names = tf.Variable(list(model._concepts), trainable=False)
+        module.concept_names = tf.Variable(list(parts.concepts), trainable=False)
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as scratch:
         signatures = graphs | {"serving_default": next(iter(graphs.values()))}
         tf.saved_model.save(module, scratch, signatures)
-        write_bundle(model._bundle, Path(scratch) / WITHIN_EXPORT)
+        write_bundle(bundle, Path(scratch) / WITHIN_EXPORT)
         for name in present - {"saved_model.pb", "fingerprint.pb"}:
             shutil.rmtree(folder / name)
         shutil.copytree(scratch, folder, dirs_exist_ok=True)
     return folder
 
 
-def _endpoints(model: Model) -> dict[str, Endpoint]:
-    settings, endpoints = model.settings, dict[str, Endpoint]()
+def _endpoints(parts: Parts) -> dict[str, Endpoint]:
+    settings, endpoints = parts.settings, dict[str, Endpoint]()
 
     def features(images: Tensor) -> Tensor:
-        return model._to_features(_fitted(images, settings.data.image_size))
+        return parts.codes.features(_fitted(images, settings.data.image_size))
 
     def encode(images: Tensor) -> Tensor:
-        return model._quantize(features(images))
+        return parts.codes.quantize(features(images))
 
     def decode(codes: Tensor) -> Tensor:
-        return _as_bytes((model._decode(codes) + 1) * 127.5)
+        return _as_bytes((parts.codes.decode(codes) + 1) * 127.5)
 
     def embed(images: Tensor) -> Tensor:
-        return model._to_latent(features(images))
+        return parts.latent_space.embed(features(images))
 
     def text_codes(images: Tensor) -> Tensor:
         alignment = settings.alignment
         if alignment.source == "vqgan":
-            return model._to_text_code(features(images))
+            return parts.alignment.text_codes(features(images))
         crops = _fitted(images, alignment.load_size)[:, alignment.centre, alignment.centre]
-        return model._to_text_code(to_network(tf.cast(crops, tf.float32)))
+        return parts.alignment.text_codes(crops)
 
-    if "captioner" in model.stages:
-        endpoints["caption"] = (lambda images: _transformer_captions(model, encode(images))), _IMAGES
-    elif "alignment" in model.stages:
-        space = model.text_space
+    if "captioner" in parts:
         endpoints["caption"] = (
-            lambda images: _as_text(space._generate(text_codes(images)), space._tokenizer.tokens),
+            (lambda images: _transformer_captions(parts.captioner, encode(images))),
             _IMAGES,
         )
-    if "vqgan" in model.stages:
+    elif "alignment" in parts:
+        space = parts.text_space
+        endpoints["caption"] = (
+            lambda images: _as_text(space.network.generate(text_codes(images)), space.tokenizer.tokens),
+            _IMAGES,
+        )
+    if "vqgan" in parts:
         endpoints["encode"] = encode, _IMAGES
         endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
-    if "features" in model.stages:
+    if "features" in parts:
         endpoints["embed"] = embed, _IMAGES
         endpoints["render"] = (
-            lambda w: decode(model._quantize(model._from_latent(w))),
+            lambda w: decode(parts.codes.quantize(parts.latent_space.features(w))),
             tf.TensorSpec((None, settings.features.latent_width), tf.float32, "w"),
         )
-    if "concepts" in model.stages and (concepts := list(model._concepts.values())):
+    if parts.has_concepts:
+        concepts = list(parts.concepts.values())
         normals, offsets = np.stack([one.normal for one in concepts], 1), [one.offset for one in concepts]
         endpoints["concept_scores"] = (lambda images: embed(images) @ normals + offsets), _IMAGES
     return endpoints
 
 
-def _transformer_captions(model: Model, codes: Tensor) -> Tensor:
-    captioner = model._captioner
+def _transformer_captions(captioner: Captioner, codes: Tensor) -> Tensor:
     if captioner.decoding != "vocabulary":
         return _as_text(captioner.search(codes, captioner.decoding), captioner.tokenizer.tokens)
     layers = captioner.vocabulary.layers

@@ -39,10 +39,10 @@ def test_a_step_raises_the_score_by_one_standard_deviation(direction):
     concept = fit_concept(latents, classes, direction, (latents, classes))
     assert np.mean((concept.scores(latents) > 0)[:200] == classes[:200]) > 0.97
     assert np.std(concept.scores(latents)) == pytest.approx(1, abs=1e-4)
-    assert concept.scores(latents + concept.step) - concept.scores(latents) == pytest.approx(
+    assert concept.scores(latents + concept.direction) - concept.scores(latents) == pytest.approx(
         np.ones(300), abs=1e-4
     )
-    assert np.argmax(concept.step) == 2
+    assert np.argmax(concept.direction) == 2
 
 
 def test_a_point_lands_in_the_same_place_alone_or_in_a_batch():

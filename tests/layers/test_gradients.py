@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from skincaption.layers import ResidualBlock, _gradients
+from skincaption.layers import ResidualBlock
 
 
 def block_and_inputs(groups=2, dtype="float32"):
@@ -27,12 +27,6 @@ def assert_alike(ours, automatic, tolerance=1e-5):
     largest = max(np.abs(one).max() for one in automatic)
     for one, other in zip(ours, automatic, strict=True):
         np.testing.assert_allclose(one, other, atol=tolerance * largest)
-
-
-@pytest.fixture(autouse=True)
-def as_for_a_wide_block_on_a_cpu(monkeypatch):
-    monkeypatch.setattr(_gradients, "_LEAST_FILTERS", 1)
-    monkeypatch.setattr(_gradients, "forces_onednn", lambda: True)
 
 
 @pytest.mark.parametrize(

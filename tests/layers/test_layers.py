@@ -72,7 +72,7 @@ def test_the_quantizer_against_numpy():
     quantizer = randomised(layers.VectorQuantizer(9, 4, commitment=0.25), x)
     codebook = quantizer.get_weights()[0].T
     codes = cdist(x.reshape(-1, 4), codebook).argmin(axis=1).reshape(3, 7)
-    quantized, chosen, loss = quantizer._snap(x)
+    quantized, chosen, loss = quantizer.snap(x)
     np.testing.assert_array_equal(chosen, codes)
     np.testing.assert_allclose(quantized, codebook[codes], atol=1e-6)
     np.testing.assert_allclose(loss, 1.25 * np.mean((x - codebook[codes]) ** 2, axis=(1, 2)), rtol=1e-5)

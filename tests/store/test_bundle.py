@@ -9,7 +9,8 @@ import pytest
 import skincaption as sc
 from skincaption.core import files
 from skincaption.store import bundle
-from skincaption.store.bundle import STAGES, Stage, read_bundle, write_bundle
+from skincaption.store.bundle import Stage, read_bundle, write_bundle
+from skincaption.store.stages import STAGES
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
 
@@ -26,7 +27,7 @@ def test_a_format_1_model_gives_what_it_gave_when_written():
     assert model.encode(image).tolist() == expected["codes"]
     assert model.caption(image)[0].confidence == pytest.approx(expected["confidence"], abs=1e-4)
     assert model.concept_scores(image).iloc[0].to_dict() == pytest.approx(expected["concepts"], abs=1e-3)
-    assert model._reader_inputs("arae", image)[0] == pytest.approx(expected["text_code"], abs=1e-4)
+    assert next(model.parts.read(image)).text_codes[0] == pytest.approx(expected["text_code"], abs=1e-4)
     assert model.text_space.encode("The dermis appears normal.")[0] == pytest.approx(
         expected["sentence_code"], abs=1e-4
     )
@@ -46,7 +47,7 @@ def test_a_format_1_run_resumes_from_its_checkpoint(tmp_path, capsys):
     notes = capsys.readouterr().err
     assert (notes.count("trained already"), "features: resuming at epoch 2, step 1" in notes) == (4, True)
     kept = read_bundle(FORMAT_1 / "run/model").stage("features").weights
-    np.testing.assert_allclose(model._bundle.stage("features").weights[0], kept[0], atol=1e-4)
+    np.testing.assert_allclose(model.parts.bundle.stage("features").weights[0], kept[0], atol=1e-4)
 
 
 def edit_index(folder, change):

@@ -1,6 +1,7 @@
 """Files that a release wrote must open, whole, in every later one."""
 
 import json
+import re
 import tarfile
 import zipfile
 from pathlib import Path
@@ -11,8 +12,8 @@ import pytest
 import tensorflow as tf
 
 import skincaption as sc
-import skincaption.training  # registers the optimizer
 from skincaption.data.images import read_image
+from skincaption.training import muon
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
 IMAGE = FORMAT_1 / "data/images/synthetic_00000.png"
@@ -21,13 +22,13 @@ EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 
 def test_a_keras_file_with_every_class_gives_what_it_gave_when_written():
     config = zipfile.ZipFile(FORMAT_1 / "every_class.keras").read("config.json").decode()
-    assert len({name for name in keras.saving.get_custom_objects() if f'"{name}"' in config}) == 19
+    assert len(set(re.findall(r"skincaption>\w+", config))) == 19
     model, arrays = (
         keras.saving.load_model(FORMAT_1 / "every_class.keras"),
         np.load(FORMAT_1 / "every_class.npz"),
     )
     outputs = model({name: arrays[f"input_{name}"] for name in model.input})
-    assert (len(outputs), type(model.optimizer).__name__) == (9, "ConvolutionMuon")
+    assert (len(outputs), type(model.optimizer)) == (9, muon.ConvolutionMuon)
     for name, values in outputs.items():
         np.testing.assert_allclose(values, arrays[f"output_{name}"], atol=1e-4, err_msg=name)
 

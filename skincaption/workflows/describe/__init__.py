@@ -45,7 +45,7 @@ def describe(
         >>> table.groupby("epidermis")["length_um"].sum()
     """
     model = as_model(model)
-    model._reader(model._default_method)
+    model.parts.reader()
     folder = _claim(Path(out))
     settings = settings or patch_settings(model)
     charts: dict[str, SlideChart] = {}
@@ -66,7 +66,7 @@ def describe(
     _sign(folder)
 
     stated = {layer for reading in readings for layer in reading.findings}
-    layers = [layer for layer in model._vocabulary.layers if layer.name in stated]
+    layers = [layer for layer in model.vocabulary.layers if layer.name in stated]
     summary, colours = millimetres(table, layers, charts), finding_colours(table, layers)
     write_table(summary, folder.path / "summary.csv")
     write_geojson(folder.path, table, readings, places, colours)

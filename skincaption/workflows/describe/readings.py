@@ -6,43 +6,37 @@ from pathlib import Path
 import numpy as np
 
 from skincaption.core import progress
-from skincaption.data.images import read_batches
 from skincaption.inference.model import Model
+from skincaption.inference.parts import Parts
 from skincaption.workflows.describe.page import AMOUNTS, PictureBudget, Reading
-
-_BATCH = 8
 
 
 def read_patches(model: Model, paths: Sequence[Path], budget: PictureBudget) -> Iterator[Reading]:
     """Pictures are compressed as they are made, so that a long epidermis does not fill the memory."""
-    batches = read_batches(paths, model.settings.data.image_size, _BATCH)
-    for start, images in zip(
-        progress.track(range(0, len(paths), _BATCH), "Describing"), batches, strict=True
-    ):
-        captions = model.caption(images)
+    parts, remaining = model.parts, iter(paths)
+    for batch in progress.track(parts.read(paths), "Describing", -(-len(paths) // parts.batch_size)):
+        captions = batch.captions()
         readings = [
-            Reading(one.text, one.findings, one.probabilities, one.flag, budget.patch(path))
-            for one, path in zip(captions, paths[start:], strict=False)
+            Reading(one.text, one.findings, one.probabilities, one.flag, budget.patch(next(remaining)))
+            for one in captions
         ]
-        if "vqgan" in model.stages:
-            features = model._all_features(images)
-            codes = np.asarray(model._quantize(features))
-            for reading, picture in zip(readings, model.decode(codes), strict=True):
+        if "vqgan" in parts:
+            for reading, picture in zip(readings, parts.codes.pictures(batch.codes), strict=True):
                 reading.reconstruction = budget.reconstruction(picture)
-        if "captioner" in model.stages:
-            for reading, maps in zip(readings, model._captioner.attention(codes, captions), strict=True):
+        if "captioner" in parts:
+            for reading, maps in zip(readings, parts.captioner.attention(batch.codes, captions), strict=True):
                 reading.attention = maps
-        if "concepts" in model.stages and model._concepts:
-            for reading, w in zip(readings, np.asarray(model._to_latent(features)), strict=True):
-                _add_edits(reading, model, w, budget)
+        if parts.has_concepts:
+            for reading, w in zip(readings, batch.w, strict=True):
+                _add_edits(reading, parts, w, budget)
         yield from readings
 
 
-def _add_edits(reading: Reading, model: Model, w: np.ndarray, budget: PictureBudget) -> None:
-    concepts = model._concepts
+def _add_edits(reading: Reading, parts: Parts, w: np.ndarray, budget: PictureBudget) -> None:
+    concepts = parts.concepts
     reading.scores = {name: float(concept.scores(w)) for name, concept in concepts.items()}
-    moved = [w + amount * concept.step for concept in concepts.values() for amount in AMOUNTS if amount]
-    codes = model._latent_codes(np.array([w, *moved]))
-    reading.edits = budget.edits(model.decode(codes))
-    if "captioner" in model.stages:
-        reading.edit_captions = [caption.text for caption in model._captioner.caption(codes)]
+    moved = [w + amount * concept.direction for concept in concepts.values() for amount in AMOUNTS if amount]
+    codes = parts.latent_space.codes(np.array([w, *moved]))
+    reading.edits = budget.edits(parts.codes.pictures(codes))
+    if "captioner" in parts:
+        reading.edit_captions = [caption.text for caption in parts.captioner.caption(codes)]

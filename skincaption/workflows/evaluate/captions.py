@@ -14,14 +14,13 @@ from skincaption.workflows.evaluate.selection import Selection
 TOKEN_SCORE = "teacher_forced_token_accuracy"
 _SHUFFLES = 10
 _FIXED_WORDS = 13
-_BATCH = 64
 
 
 def evaluate_captions(model: Model, selection: Selection) -> tuple[dict[str, Any] | None, pd.DataFrame]:
     manifest = selection.manifest
     rows, known = (part[part["caption"] != ""] for part in (selection.rows, selection.training))
     predictions = rows[["image", "group", "caption"]].reset_index(drop=True)
-    if rows.empty or not model._readers:
+    if rows.empty or not model.parts.methods:
         return None, predictions
     captions = manifest.clean_captions
     truth, paths = list(captions[rows.index]), list(rows["path"])
@@ -32,12 +31,12 @@ def evaluate_captions(model: Model, selection: Selection) -> tuple[dict[str, Any
     shuffles = [rng.permutation(len(rows)) for _ in range(_SHUFFLES)]
 
     methods = {}
-    for method in model._readers:
-        reader = model._reader(method)
-        starts = progress.track(range(0, len(paths), _BATCH), f"Captioning ({method})")
-        inputs = np.concatenate(
-            [model._reader_inputs(method, paths[start : start + _BATCH]) for start in starts]
+    for method in model.parts.methods:
+        reader = model.parts.reader(method)
+        batches = progress.track(
+            model.parts.read(paths), f"Captioning ({method})", -(-len(paths) // model.parts.batch_size)
         )
+        inputs = np.concatenate([batch.reader_inputs(method) for batch in batches])
         predictions[method] = texts = [caption.text for caption in reader.caption(inputs)]
         shuffled = [[texts[index] for index in order] for order in shuffles]
         tokens = reader.tokens(truth)
@@ -55,7 +54,7 @@ def evaluate_captions(model: Model, selection: Selection) -> tuple[dict[str, Any
         )
     source = rows if known.empty else known
     known_texts = list(captions[source.index])
-    first = model._reader(model._readers[0])
+    first = model.parts.reader(model.parts.methods[0])
     true_tokens, known_tokens = (
         [row[row > 0].tolist() for row in first.tokens(t)] for t in (truth, known_texts)
     )

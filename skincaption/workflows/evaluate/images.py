@@ -12,7 +12,6 @@ from keras import ops
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data.images import read_batches
 from skincaption.inference.model import Model
 from skincaption.layers._backend import Tensor, in_graph, through
 from skincaption.losses.backbones import feature_pyramid, keras_application
@@ -21,7 +20,6 @@ from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
 from skincaption.training.trainer import network_pixels
 from skincaption.workflows.evaluate.selection import Selection
 
-_BATCH = 16
 _INCEPTION_SIZE = (299, 299)
 
 
@@ -72,10 +70,11 @@ def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_sc
     counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(size, int))
     vectors: dict[str, list[np.ndarray]] = defaultdict(list)
     scores: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    batches = read_batches(list(rows["path"]), model.settings.data.image_size, _BATCH)
-    for originals in progress.track(batches, "Reconstructing", -(-len(rows) // _BATCH)):
+    batches = model.parts.read(list(rows["path"]))
+    for batch in progress.track(batches, "Reconstructing", -(-len(rows) // model.parts.batch_size)):
+        originals = batch.pixels
         vectors["originals"].append(np.asarray(network.extract(originals)))
-        for route, codes in model._codes_by_route(originals).items():
+        for route, codes in batch.codes_by_route().items():
             copies = model.decode(codes)
             counts[route] += np.bincount(codes.ravel(), minlength=size)
             vectors[route].append(np.asarray(network.extract(copies)))

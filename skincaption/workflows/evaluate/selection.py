@@ -37,13 +37,13 @@ def select(path: PathLike, model: Model, split: str) -> Selection:
     split = split_name(split)
     if split not in (*SPLITS, "all"):
         raise InputError(f"There is no split '{split}'. Choose train, validation, test or all.")
-    manifest = check_with(path, model.settings, model._vocabulary)
+    manifest = check_with(path, model.settings, model.vocabulary)
     rows = manifest.rows.sort_values("image")
     splits = {"all": rows} if split == "all" else {name: rows[rows["split"] == name] for name in SPLITS}
     if splits[split].empty:
         raise InputError(f"{path} has no {split} images. Choose another split, or 'all' for new data.")
 
-    seen = {digest for digests in model._bundle.seen.values() for digest in digests}
+    seen = {digest for digests in model.parts.bundle.seen.values() for digest in digests}
     seen_groups = rows["group"][rows["digest"].str[:SEEN_DIGITS].isin(seen)]
     notes = [warning for warning in manifest.warnings if "too high" in warning]
     unseen = "all" if split == "all" else "test"

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from skincaption.core import progress
+from skincaption.core.batches import batches
 from skincaption.data.images import read_batches
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
-from skincaption.training.examples import ArrayFile, Variants
+from skincaption.training.examples import ArrayFile, Stacked, Variants
 from skincaption.training.workers import Workers
 
-_BATCH = 32
+_BATCH = 8
 
 
 class RunData:
@@ -50,20 +51,21 @@ class RunData:
         function: Callable[..., np.ndarray],
         augmented: int = 0,
         flips: bool = True,
-    ) -> ArrayFile:
+    ) -> Stacked:
         """`function` of each batch of `images`. `digest` identifies the weights behind it."""
-        images = self.images(rows, augmented, flips)
-        count = len(images)
-        batches = (function(images[np.arange(at, min(at + _BATCH, count))]) for at in range(0, count, _BATCH))
-        salt = f"{digest} {count} {images.flips} {self._settings.seed}"
-        return self._cached(name, rows, salt, count, batches)
+        images, files = self.images(rows, augmented, flips), []
+        for copy, numbers in enumerate(batches(np.arange(len(images)), len(rows))):
+            results = (np.asarray(function(images[part])) for part in batches(numbers, _BATCH))
+            salt = f"{digest} {copy} {bool(copy) and images.flips} {self._settings.seed}"
+            files.append(self._cached(name, rows, salt, len(rows), results))
+        return Stacked(files)
 
     def _cached(
-        self, name: str, rows: pd.DataFrame, salt: str, count: int, batches: Iterable[np.ndarray]
+        self, name: str, rows: pd.DataFrame, salt: str, count: int, parts: Iterable[np.ndarray]
     ) -> ArrayFile:
         key = hashlib.sha256(f"{salt} {''.join(rows['digest'])}".encode()).hexdigest()
         path = self._cache / f"{name}-{key[:16]}.npy"
-        tracked = progress.track(batches, f"Preparing {name}", -(-count // _BATCH))
+        tracked = progress.track(parts, f"Preparing {name}", -(-count // _BATCH))
         self._workers.by_chief(lambda: path.exists() or ArrayFile.write(path, count, tracked))
         return ArrayFile(path)
 

@@ -1,36 +1,39 @@
 """What a recipe is given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import keras
+import numpy as np
+import pandas as pd
 
+from skincaption.core.batches import batches
 from skincaption.core.errors import InputError
 from skincaption.inference import networks
-from skincaption.inference.model import Model
 from skincaption.inference.networks import Network
+from skincaption.inference.parts import Parts
+from skincaption.layers._backend import Tensor
 from skincaption.settings.config import Schedule, Settings
 from skincaption.store.bundle import Stage
-from skincaption.training.examples import Examples
+from skincaption.training.examples import Examples, Stacked
 from skincaption.training.loop import Loop
 from skincaption.training.trainer import Trainer
 from skincaption.training.workers import Workers
 from skincaption.workflows.train.data import RunData
 
 SPLITS = ("train", "validation")
+_BATCH = 32
 
 
 @dataclass(frozen=True)
 class Job:
-    """`model` has the earlier stages, `lineage` identifies those that this one learns from, and `start` is
-    the same stage of the model that is being fine-tuned."""
+    """`parts` has the earlier stages, and `start` is the same stage of the model that is being fine-tuned."""
 
     settings: Settings
     data: RunData
-    model: Model
-    lineage: str
+    parts: Parts
     start: Stage | None
     workers: Workers
     folder: Path
@@ -41,6 +44,20 @@ class Job:
         keras.utils.set_random_seed(self.settings.seed)
         with networks.precision(precision), self.workers.strategy.scope():
             yield
+
+    def features(self, rows: pd.DataFrame, augmented: int = 0, flips: bool = True) -> Stacked:
+        """z_e of `RunData.images`. All stages share them, so each copy of an image is encoded once in a run."""
+        digest = self.parts.bundle.stage("vqgan").digest
+        return self.data.derived("features", rows, digest, self.parts.codes.features, augmented, flips)
+
+    def from_features(
+        self, function: Callable[..., Tensor], rows: pd.DataFrame, augmented: int
+    ) -> np.ndarray:
+        """What is small enough to hold in memory, such as codes or w."""
+        features = self.features(rows, augmented)
+        return np.concatenate(
+            [function(features[part]) for part in batches(np.arange(len(features)), _BATCH)]
+        )
 
     def started(self, network: Network) -> Network:
         if self.start is not None:

@@ -9,12 +9,12 @@ from skincaption.data.manifest import Manifest
 from skincaption.inference.concepts import class_findings
 from skincaption.settings.config import Settings
 from skincaption.settings.schema import flattened
-from skincaption.store.bundle import SEEN_DIGITS, STAGES, Bundle
+from skincaption.store.bundle import SEEN_DIGITS, Bundle
+from skincaption.store.stages import KINDS, STAGES, ancestors
 from skincaption.text.vocabulary import Vocabulary
 from skincaption.workflows.train.folder import Inputs
 
 LEARNT_FROM = ("train", "validation")
-_NEED_CAPTIONS = {"captioner", "concepts", "arae", "alignment"}
 
 
 def stage_names(stages: Sequence[str] | str) -> list[str]:
@@ -24,8 +24,8 @@ def stage_names(stages: Sequence[str] | str) -> list[str]:
     return [name for name in STAGES if name in names]
 
 
-def possible_stages(manifest: Manifest, wanted: list[str] | None) -> list[str]:
-    """`wanted` if the data allows it; by default, as many of the stages of Thomas et al. as it allows."""
+def possible_stages(manifest: Manifest, wanted: list[str] | None, settings: Settings) -> list[str]:
+    """`wanted` if the data allows it; by default, as many of the default stages as it allows."""
     rows = manifest.rows
     for split in LEARNT_FROM:
         if not (rows["split"] == split).any():
@@ -33,18 +33,17 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None) -> list[str]:
                 f"{manifest.path} has no {split} rows. Mark some in the split column or, "
                 "without that column, list at least two slides or patients."
             )
-    if wanted is None and (rows["caption"] == "").all():
-        progress.note("The manifest has no captions, so the captioner and the concepts are left out.")
-        return ["vqgan", "features", "familiarity"]
-    wanted = wanted or [
-        "vqgan",
-        "captioner",
-        "features",
-        *["concepts"] * manifest.is_controlled,
-        "familiarity",
-    ]
+    if wanted is None:
+        wanted = [name for name, kind in KINDS.items() if kind.is_default(settings)]
+        if (rows["caption"] == "").all():
+            progress.note("The manifest has no captions, so the captioner and the concepts are left out.")
+            return [name for name in wanted if not KINDS[name].needs_captions]
+        wanted = [name for name in wanted if name != "concepts" or manifest.is_controlled]
     for split in LEARNT_FROM:
-        if _NEED_CAPTIONS & set(wanted) and (rows["caption"][rows["split"] == split] == "").all():
+        if (
+            any(KINDS[name].needs_captions for name in wanted)
+            and (rows["caption"][rows["split"] == split] == "").all()
+        ):
             raise InputError(
                 f"No {split} image in {manifest.path} has a caption. Add some, "
                 "or train only the stages vqgan and features."
@@ -76,9 +75,9 @@ def stage_inputs(settings: Settings, manifest: Manifest, start: Bundle | None) -
         values["the model to start from"] = (
             start.stages[stage].digest[:12] if start and stage in start.stages else None
         )
-        if stage not in ("arae", "alignment"):
+        if KINDS[stage].needs_patches:
             values |= {"data.image_size": settings.data.image_size, "data.flips": settings.data.flips}
-        if stage in _NEED_CAPTIONS:
+        if KINDS[stage].needs_captions:
             values["the vocabulary's hash"] = _short_hash(manifest.vocabulary.model_dump_json())
             columns.append("caption")
         inputs[stage] = {
@@ -86,6 +85,15 @@ def stage_inputs(settings: Settings, manifest: Manifest, start: Bundle | None) -
             "data": rows[columns + ["content"] * (stage != "arae")].to_dict("index"),
         }
     return inputs
+
+
+def keeping_parents(preset: Settings, start: Bundle, wanted: Sequence[str]) -> Settings:
+    """A preset decides how `wanted` is trained, but not what the stages that are taken over are."""
+    taken = ancestors(wanted, preset) & set(start.stages) - set(wanted)
+    sections = {name: getattr(start.settings, name) for name in taken}
+    if any(KINDS[name].needs_patches for name in taken):
+        sections["data"] = preset.data.model_copy(update={"image_size": start.settings.data.image_size})
+    return preset.model_copy(update=sections)
 
 
 def refuse_changes_to(stage: str, before: Settings, now: Settings) -> None:
@@ -96,7 +104,7 @@ def refuse_changes_to(stage: str, before: Settings, now: Settings) -> None:
     if changed := [key for key in old if old[key] != new.get(key)]:
         raise InputError(
             f"'{stage}' would be taken as it is from the model to start from, but {', '.join(changed)} changed. "
-            f"Leave the preset and those settings out, or add '{stage}' to the stages."
+            f"Leave those settings out, or add '{stage}' to the stages."
         )
 
 

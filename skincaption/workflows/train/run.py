@@ -1,5 +1,6 @@
 """`skincaption.train`. TensorFlow is imported only once the settings and the data have been accepted."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,10 +8,15 @@ from typing import TYPE_CHECKING, Any
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import read_captions
 from skincaption.settings.config import resolve_settings
-from skincaption.store.bundle import read_bundle
+from skincaption.store.bundle import Bundle, read_bundle
 from skincaption.store.locations import model_folder
 from skincaption.workflows.check import check_with
-from skincaption.workflows.train.plan import possible_stages, refuse_mistyped_concepts, stage_names
+from skincaption.workflows.train.plan import (
+    keeping_parents,
+    possible_stages,
+    refuse_mistyped_concepts,
+    stage_names,
+)
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -26,27 +32,35 @@ def train(
     stages: Sequence[str] | str | None = None,
     seed: int | None = None,
     strategy: "tf.distribute.Strategy | None" = None,
-    start_from: PathLike | None = None,
+    start_from: "Model | PathLike | None" = None,
 ) -> "Model":
     """Train on a manifest, and write the model to `out`/model. Calling it again resumes.
 
     Args:
-        manifest: For the stage "arae" alone, this may be a .txt caption file in ImageCLEF's format.
+        manifest: A table of images and captions. For the stage "arae" alone, it may be a .txt caption file in
+            ImageCLEF's format.
+        out: The run folder.
         preset: "original", "paper", "small" or "tiny". By default the settings of `start_from`, else "small".
         config: A TOML file or a nested dictionary that overrides the preset.
         stages: Some of "vqgan", "captioner", "features", "concepts", "familiarity", "arae" and "alignment".
             By default the first five, as far as the data allows.
         seed: Decides initial weights, data order and dropout, but not the splits.
         strategy: By default every worker of TF_CONFIG, else every visible GPU.
-        start_from: A model to fine-tune, named as for `load`: "shipped", say. Its stages that `stages` learn
-            from are taken as they are.
+        start_from: A `Model` to fine-tune, or a name for `load`: "shipped", say. Its stages that `stages`
+            learn from are taken as they are.
+
+    Example:
+        >>> quick = {"familiarity": {"augmented_copies": 1}}
+        >>> sc.train("data/manifest.csv", "flag", "tiny", quick, stages="familiarity")
+        <skincaption.Model for 64 px: familiarity>
     """
-    start = None if start_from is None else read_bundle(model_folder(start_from))
-    settings = resolve_settings(preset or (start.settings if start else "small"), config, seed)
+    start = _bundle_of(start_from)
     wanted = None if stages is None else stage_names(stages)
+    base = resolve_settings(preset or (start.settings if start else "small"))
+    settings = resolve_settings(keeping_parents(base, start, wanted or []) if start else base, config, seed)
     is_text = wanted == ["arae"] and Path(manifest).suffix.lower() == ".txt"
     data = read_captions(manifest, settings.data.split_seed) if is_text else check_with(manifest, settings)
-    wanted = possible_stages(data, wanted)
+    wanted = possible_stages(data, wanted, settings)
     if "concepts" in wanted:
         refuse_mistyped_concepts(settings, data)
 
@@ -54,3 +68,9 @@ def train(
     from skincaption.workflows.train.runner import Runner
 
     return Model(Runner(Path(out), settings, data, start, strategy).train(wanted))
+
+
+def _bundle_of(model: "Model | PathLike | None") -> Bundle | None:
+    if isinstance(model, str | os.PathLike):
+        return read_bundle(model_folder(model))
+    return model.parts.current() if model else None

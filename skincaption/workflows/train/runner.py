@@ -1,7 +1,7 @@
 """Trains the stages of one run in order, and keeps its model folder up to date."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,25 +12,16 @@ from skincaption.core import progress
 from skincaption.core.errors import InputError, TrainingError
 from skincaption.data.manifest import Manifest
 from skincaption.data.tables import write_table
-from skincaption.inference.model import Model
+from skincaption.inference.parts import Parts
 from skincaption.settings.config import Settings
-from skincaption.store.bundle import SEEN_DIGITS, STAGES, Bundle, Stage, lineage, parents, write_bundle
+from skincaption.store.bundle import SEEN_DIGITS, Bundle, Stage, lineage, write_bundle
+from skincaption.store.stages import STAGES, parents
 from skincaption.training.workers import LOST_WORKER, Workers, default_strategy
-from skincaption.workflows.train import spinks, thomas
 from skincaption.workflows.train.data import RunData
 from skincaption.workflows.train.folder import RunFolder
 from skincaption.workflows.train.job import Job
 from skincaption.workflows.train.plan import LEARNT_FROM, refuse_changes_to, stage_inputs
-
-_RECIPES: dict[str, Callable[[Job], Stage]] = {
-    "vqgan": thomas.train_vqgan,
-    "captioner": thomas.train_captioner,
-    "features": thomas.train_features,
-    "concepts": thomas.train_concepts,
-    "familiarity": thomas.fit_familiarity,
-    "arae": spinks.train_arae,
-    "alignment": spinks.train_alignment,
-}
+from skincaption.workflows.train.recipes import RECIPES
 
 
 class Runner:
@@ -82,10 +73,8 @@ class Runner:
         trained_on = lineage(name, self._settings, bundle.stages)
         workers.by_chief(lambda: run.begin(name, self._inputs[name], trained_on))
         start = self._start.stages.get(name) if self._start else None
-        job = Job(
-            self._settings, self._data, Model(bundle), trained_on or "", start, workers, run.path / name
-        )
-        result = replace(_RECIPES[name](job), trained_on=trained_on)
+        job = Job(self._settings, self._data, Parts(bundle), start, workers, run.path / name)
+        result = replace(RECIPES[name](job), trained_on=trained_on)
         workers.by_chief(lambda: run.finish(name, result))
         self._publish()
 

@@ -12,8 +12,9 @@ import keras_nlp  # noqa: F401  imported once, before the children fork
 import tensorflow as tf
 
 import skincaption as sc
+from skincaption.inference import concepts
 from skincaption.training import checkpoints, loop
-from skincaption.workflows.train import runner, thomas
+from skincaption.workflows.train import runner
 
 STEP = 8
 
@@ -22,7 +23,7 @@ def arm(stage, moment, name):
     def die():
         os.kill(os.getpid(), getattr(signal, name))
 
-    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, thomas.concepts.fit_concept
+    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, concepts.fit_concept
 
     def after_a_step(self):
         if self.folder.name == stage and self.trainer.optimizer.iterations.numpy() == STEP:
@@ -40,7 +41,7 @@ def arm(stage, moment, name):
     elif moment == "save":
         checkpoints.Checkpoints.save = while_saving
     elif moment == "fit":
-        thomas.concepts.fit_concept = lambda *arguments: (die(), fit(*arguments))
+        concepts.fit_concept = lambda *arguments: (die(), fit(*arguments))
     else:
         runner.write_bundle = lambda *_: die()
 

@@ -15,7 +15,8 @@ import pytest
 import tensorflow as tf
 
 import skincaption as sc
-from skincaption.store.bundle import STAGES, read_bundle
+from skincaption.store.bundle import read_bundle
+from skincaption.store.stages import STAGES
 from skincaption.training import CaptionTrainer, checkpoints
 from skincaption.training.workers import Workers
 
@@ -51,7 +52,7 @@ def test_a_stop_keeps_the_last_good_checkpoint(
 
     (tmp_path / "run.json").write_bytes((micro_run / "run.json").read_bytes())
     (tmp_path / "vqgan").symlink_to(micro_run / "vqgan")
-    steps, save = CaptionTrainer._steps, checkpoints.Checkpoints.save
+    steps, save = CaptionTrainer.steps_of_epoch, checkpoints.Checkpoints.save
 
     def spoil(trainer, epoch):
         if epoch == 2 and event == "nan":
@@ -67,7 +68,7 @@ def test_a_stop_keeps_the_last_good_checkpoint(
 
     stops = {"nan": "diverged in epoch 2", "full disk": "No space left"}
     with monkeypatch.context() as patch:
-        patch.setattr(CaptionTrainer, "_steps", spoil)
+        patch.setattr(CaptionTrainer, "steps_of_epoch", spoil)
         patch.setattr(checkpoints.Checkpoints, "save", fill_up)
         with (
             pytest.raises(sc.TrainingError, match=stops[event])

@@ -8,7 +8,8 @@ from PIL import Image
 
 import skincaption as sc
 from skincaption.settings.schema import read_toml
-from skincaption.store.bundle import STAGES, read_bundle
+from skincaption.store.bundle import read_bundle
+from skincaption.store.stages import STAGES
 from skincaption.training.loop import Loop
 
 
@@ -78,7 +79,7 @@ def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, con
         "alignment",
     )
     assert not list(run.glob("model/captioner-*"))
-    stages = sc.train(micro_manifest, run, "tiny", config, "features")._bundle.stages
+    stages = sc.train(micro_manifest, run, "tiny", config, "features").parts.bundle.stages
     assert stages["features"].trained_on == stages["vqgan"].digest
 
 
@@ -125,7 +126,7 @@ def test_the_best_epoch_is_kept_and_patience_ends_the_stage(run, micro_manifest,
     monkeypatch.setattr(Loop, "_validate", validate)
     shutil.rmtree(run / "features")
     config["features"] |= {"epochs": 5, "patience": 2}
-    stage = sc.train(micro_manifest, run, "tiny", config, "features")._bundle.stage("features")
+    stage = sc.train(micro_manifest, run, "tiny", config, "features").parts.bundle.stage("features")
     assert (stage.details["epoch"], len(weights)) == (2, 4)
     np.testing.assert_array_equal(stage.weights[0], weights[1][0])
 
@@ -137,8 +138,8 @@ def test_fine_tuning_starts_from_the_weights_and_keeps_the_stages_it_needs(
     tuned = sc.train(
         micro_manifest, tmp_path / "a", None, gently, "captioner", 5, start_from=micro_run / "model"
     )
-    assert tuned._bundle.stage("vqgan").digest == source.stage("vqgan").digest
-    before, after = (bundle.stage("captioner").weights[-2] for bundle in (source, tuned._bundle))
+    assert tuned.parts.bundle.stage("vqgan").digest == source.stage("vqgan").digest
+    before, after = (bundle.stage("captioner").weights[-2] for bundle in (source, tuned.parts.bundle))
     assert 0 < np.abs(after - before).max() < 1e-3
     with pytest.raises(sc.InputError, match="other sizes than the model to start from"):
         sc.train(
@@ -159,7 +160,7 @@ def test_a_rare_concept_is_skipped_and_users_can_define_more(run, micro_manifest
         },
         "erosion": {"layer": "keratin", "negative": ["keratosis"], "positive": ["eroded"]},
     }
-    names = list(sc.train(micro_manifest, run, "tiny", config, "concepts")._concepts)
+    names = list(sc.train(micro_manifest, run, "tiny", config, "concepts").concepts)
     assert (names[0], names[-1]) == ("keratin_thickness", "any_dysplasia")
     assert "Skipping the concept 'erosion': 0 positive" in capsys.readouterr().err
 

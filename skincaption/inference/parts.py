@@ -1,0 +1,183 @@
+"""One object for each stage of a model, made when first needed, and one pass of a batch through them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import keras
+import numpy as np
+
+from skincaption.core.errors import InputError, ModelError
+from skincaption.data.images import Images, as_sequence, read_batches
+from skincaption.inference import networks
+from skincaption.inference.alignment import Alignment
+from skincaption.inference.captioning import Caption, Captioner
+from skincaption.inference.codes import Codes
+from skincaption.inference.concepts import Concepts
+from skincaption.inference.familiarity import Familiarity
+from skincaption.inference.latent_space import LatentSpace
+from skincaption.inference.networks import Network
+from skincaption.inference.text_space import TextSpace
+from skincaption.store.bundle import Bundle, Stage, lineage
+from skincaption.store.stages import parents
+from skincaption.text.tokenizer import Tokenizer, WordTokenizer
+from skincaption.text.vocabulary import Vocabulary
+
+_BATCH_PIXELS = 8 * 256**2
+_METHOD_STAGES = {"transformer": "captioner", "arae": "alignment"}
+
+
+class Parts:
+    """What `Model`, the workflows and the recipes work with. Asking for an absent stage is a `ModelError`."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.settings = bundle, bundle.settings
+        self.batch_size = max(1, _BATCH_PIXELS // bundle.settings.data.image_size**2)
+        self._networks: dict[str, keras.Model] = {}
+
+    def __contains__(self, stage: str) -> bool:
+        return stage in self.bundle.stages
+
+    @cached_property
+    def codes(self) -> Codes:
+        return Codes(self._restored("vqgan", networks.new_vqvae), self.batch_size)
+
+    @cached_property
+    def captioner(self) -> Captioner:
+        details = self.bundle.stage("captioner").details
+        network = self._restored("captioner", networks.new_captioner, len(details["tokens"]))
+        tokenizer, decoding = Tokenizer(details["tokens"]), self.settings.captioner.decoding
+        return Captioner(network, tokenizer, self.vocabulary, details["sentences"], decoding)
+
+    @cached_property
+    def latent_space(self) -> LatentSpace:
+        return LatentSpace(self._restored("features", networks.new_autoencoder), self.codes)
+
+    @property
+    def concepts(self) -> Concepts:
+        return Concepts.from_stage(self.bundle.stage("concepts"), self.settings.concepts.define)
+
+    @property
+    def has_concepts(self) -> bool:
+        """The stage can be empty, if the data had too few examples for any."""
+        return "concepts" in self and bool(self.concepts)
+
+    @cached_property
+    def familiarity(self) -> Familiarity:
+        return Familiarity(*self.bundle.stage("familiarity").weights)
+
+    @cached_property
+    def text_space(self) -> TextSpace:
+        details = self.bundle.stage("arae").details
+        network = self._restored("arae", networks.new_arae, len(details["tokens"]), details["length"])
+        return TextSpace(network, WordTokenizer(details["tokens"]))
+
+    @cached_property
+    def alignment(self) -> Alignment:
+        network = self._restored("alignment", networks.new_alignment)
+        vocabulary = self.vocabulary if self.bundle.stage("alignment").details["is_controlled"] else None
+        return Alignment(network, self.text_space, vocabulary)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The one that the model was trained with."""
+        saved = [stage.details for stage in self.bundle.stages.values() if "vocabulary" in stage.details]
+        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
+
+    @property
+    def methods(self) -> list[str]:
+        """The ways in which it can caption."""
+        return [method for method, stage in _METHOD_STAGES.items() if stage in self]
+
+    @property
+    def default_method(self) -> str:
+        return (*self.methods, "transformer")[0]
+
+    def reader(self, method: str | None = None) -> Captioner | Alignment:
+        method = method or self.default_method
+        if method not in _METHOD_STAGES:
+            raise InputError(f"There is no method '{method}'. Choose from {', '.join(_METHOD_STAGES)}.")
+        return self.captioner if method == "transformer" else self.alignment
+
+    def read(self, images: Images) -> Iterator["Batch"]:
+        sources, size = as_sequence(images), self.batch_size
+        for index, pixels in enumerate(read_batches(sources, self.settings.data.image_size, size)):
+            yield Batch(self, pixels, sources[index * size : (index + 1) * size])
+
+    def collect(self, images: Images, result: Callable[["Batch"], np.ndarray]) -> np.ndarray:
+        return np.concatenate([result(batch) for batch in self.read(images)])
+
+    def set_concepts(self, concepts: Concepts) -> None:
+        stages = self.bundle.stages
+        details = stages["concepts"].details if "concepts" in self else {}
+        stage = Stage(
+            concepts.weights, {**details, "names": list(concepts)}, lineage("concepts", self.settings, stages)
+        )
+        self.bundle = replace(self.bundle, stages={**stages, "concepts": stage})
+
+    def current(self) -> Bundle:
+        """The bundle with the weights that the networks have now, since a user may have trained one further."""
+        stages = dict(self.bundle.stages)
+        for name, network in self._networks.items():
+            stages[name] = replace(stages[name], weights=network.get_weights())
+        for name, stage in stages.items():
+            if stage.trained_on != lineage(name, self.settings, stages):
+                raise ModelError(
+                    f"The weights of {' or '.join(parents(name, self.settings))} have changed since '{name}' "
+                    "learnt from them. Make a model of the parts that still fit with `Model.from_parts`."
+                )
+        return replace(self.bundle, stages=stages)
+
+    def _restored(self, stage: str, new: Callable[..., Network], *sizes: int) -> Network:
+        self._networks[stage] = networks.restored(self.bundle.stage(stage), new, self.settings, *sizes)
+        return self._networks[stage]
+
+
+@dataclass(eq=False)
+class Batch:
+    """All that a model makes of some images. Each result is computed once, when first asked for."""
+
+    parts: Parts
+    pixels: np.ndarray
+    sources: Images
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        return np.asarray(self.parts.codes.features(self.pixels))
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return np.asarray(self.parts.codes.quantize(self.features))
+
+    @cached_property
+    def w(self) -> np.ndarray:
+        return np.asarray(self.parts.latent_space.embed(self.features))
+
+    @cached_property
+    def flags(self) -> list[str | None]:
+        if "familiarity" not in self.parts:
+            return [None] * len(self.pixels)
+        return self.parts.familiarity.flags(self.pixels)
+
+    @cached_property
+    def text_codes(self) -> np.ndarray:
+        settings = self.parts.settings.alignment
+        if settings.source == "vqgan":
+            return np.asarray(self.parts.alignment.text_codes(self.features))
+        (pixels,) = read_batches(self.sources, settings.load_size, len(self.pixels))
+        return np.asarray(self.parts.alignment.text_codes(pixels[:, settings.centre, settings.centre]))
+
+    def reader_inputs(self, method: str | None = None) -> np.ndarray:
+        """Image codes for the transformer, and text codes for the ARAE."""
+        return self.codes if isinstance(self.parts.reader(method), Captioner) else self.text_codes
+
+    def captions(
+        self, method: str | None = None, decoding: str | None = None, beams: int = 4
+    ) -> list[Caption]:
+        captions = self.parts.reader(method).caption(self.reader_inputs(method), decoding, beams)
+        return [replace(one, flag=flag) for one, flag in zip(captions, self.flags, strict=True)]
+
+    def codes_by_route(self) -> dict[str, np.ndarray]:
+        """Codes straight from the encoder and, if the model has it, through the feature autoencoder."""
+        through_w = {"features": self.parts.latent_space.codes(self.w)} if "features" in self.parts else {}
+        return {"vqgan": self.codes, **through_w}

@@ -1,0 +1,25 @@
+"""How each stage is trained: one module for each."""
+
+from collections.abc import Callable
+
+from skincaption.store.bundle import Stage
+from skincaption.workflows.train.job import Job
+from skincaption.workflows.train.recipes import (
+    alignment,
+    arae,
+    captioner,
+    concepts,
+    familiarity,
+    features,
+    vqgan,
+)
+
+RECIPES: dict[str, Callable[[Job], Stage]] = {
+    "vqgan": vqgan.train,
+    "captioner": captioner.train,
+    "features": features.train,
+    "concepts": concepts.train,
+    "familiarity": familiarity.train,
+    "arae": arae.train,
+    "alignment": alignment.train,
+}
