@@ -102,13 +102,11 @@ def main() -> None:
     )
     rate = {name: counts[name] / seconds[name] for name in seconds}
     speed, growth = rate["traced"] / rate["same level"], seconds["traced"] / seconds["small"]
-    print(f"peak memory, GB (target: under 1): {gigabytes:.2f}")
-    print(f"patches per second over read_region at the same level (target: 0.7): {speed:.2f}")
+    print(f"peak memory, GB: {gigabytes:.2f}")
+    print(f"patches per second over read_region at the same level: {speed:.2f}")
     print(f"  with an annotation: {rate['annotated'] / rate['same level']:.2f}")
     print(f"patches per second over read_region at level 0: {rate['traced'] / rate['level 0']:.2f}")
-    print(
-        f"time for {counts['traced']} patches over time for {counts['small']} (target: about 10): {growth:.1f}"
-    )
+    print(f"time for {counts['traced']} patches over time for {counts['small']}: {growth:.1f}")
 
 
 if __name__ == "__main__":

@@ -21,13 +21,23 @@ _TEXT_COLUMNS = {"file": "image", "caption": "caption", "slide": "slide", "patie
 class ManifestBuilder(tfds.core.GeneratorBasedBuilder):
     """The images of a manifest, in the splits that training uses.
 
-    An example has `image` (uint8 RGB), the strings `file`, `caption`, `slide` and `patient`, and `findings`:
-    a class label for each layer, or -1 where the caption states none.
+    An example has `image` (uint8, of shape (height, width, 3)), the strings `file`, `caption`, `slide` and
+    `patient`, and `findings`: a class label for each layer, or -1 where the caption states none.
+
+    Args:
+        manifest: A CSV or .xlsx file with an `image` column.
+        data_dir: Where the data set is stored; by default, where tensorflow-datasets keeps its own.
+        vocabulary: The layers and findings; by default the skin vocabulary.
+        split_seed: Decides the splits, if the manifest has none.
 
     Example:
-        >>> builder = ManifestBuilder("patches/manifest.csv", data_dir="datasets")
-        >>> builder.download_and_prepare()
-        >>> dataset = builder.as_dataset(split="train", as_supervised=True)   # (image, caption)
+        >>> from skincaption.tfds import ManifestBuilder
+        >>> builder = ManifestBuilder("data/manifest.csv", data_dir="datasets")
+        >>> print("Preparing"); builder.download_and_prepare()  # doctest: +ELLIPSIS
+        Preparing...
+        >>> image, caption = next(iter(builder.as_dataset(split="train", as_supervised=True)))
+        >>> image.dtype.name, image.shape[-1]
+        ('uint8', 3)
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -51,7 +61,12 @@ class ManifestBuilder(tfds.core.GeneratorBasedBuilder):
         super().__init__(data_dir=data_dir, config=config)
 
     def download_and_prepare(self, *, download_config: Any = None, **options: Any) -> None:
-        """Copy the images into the data folder. Nothing is downloaded."""
+        """Copy the images into the data folder. Nothing is downloaded.
+
+        Args:
+            download_config: A `tfds.download.DownloadConfig`.
+            **options: As in `tfds.core.DatasetBuilder.download_and_prepare`.
+        """
         offline = (download_config or tfds.download.DownloadConfig()).replace(try_download_gcs=False)
         super().download_and_prepare(download_config=offline, **options)
 

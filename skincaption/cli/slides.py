@@ -36,8 +36,11 @@ def patches(
     ] = None,
     label: Label = None,
     annotation_offset: AnnotationOffset = None,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Delete earlier patches that the manifest no longer lists.")
+    ] = False,
 ) -> None:
-    """Cut upright patches along the epidermis. Captions typed into the manifest survive a rerun."""
+    """Cut upright patches along the epidermis. Whatever is typed into the manifest survives a rerun."""
     from skincaption.settings.schema import validated
     from skincaption.slides import PatchSettings, extract_patches
 
@@ -53,7 +56,7 @@ def patches(
         "annotation_offset": annotation_offset,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    extract_patches(slides, out, epidermis, mpp, validated(PatchSettings, given, "these options"))
+    extract_patches(slides, out, epidermis, mpp, validated(PatchSettings, given, "these options"), prune)
     print(out / "manifest.csv")
 
 

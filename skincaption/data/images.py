@@ -14,6 +14,7 @@ from PIL import Image, ImageOps
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.borders import is_black, unscanned
+from skincaption.data.profiles import to_srgb
 
 ImageLike = PathLike | Image.Image | np.ndarray
 Images = ImageLike | Sequence[ImageLike]
@@ -32,8 +33,10 @@ def from_network(values: Any) -> np.ndarray:
     return np.clip(np.rint((np.asarray(values, np.float32) + 1.0) * 127.5), 0, 255).astype(np.uint8)
 
 
-def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Image.Image:
-    """The picture as a viewer shows it: 16 bits scaled, transparency laid over `background`."""
+def to_rgb(
+    image: Image.Image, background: tuple[int, int, int] = WHITE, profile: bytes | None = None
+) -> Image.Image:
+    """The picture as a viewer shows it: 16 bits scaled, `profile` applied, transparency laid over `background`."""
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, whose range is unknown")
     if image.mode.startswith("I"):
@@ -41,9 +44,10 @@ def to_rgb(image: Image.Image, background: tuple[int, int, int] = WHITE) -> Imag
         if values.min() < 0 or values.max() > 65535:
             raise ValueError("its pixels have more than 16 bits")
         image = Image.fromarray(np.rint(values / np.float32(257)).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
-    return image.convert("RGB")
+    if not image.has_transparency_data:
+        return to_srgb(image.convert("RGB"), profile)
+    backdrop = Image.new("RGBA", image.size, background)
+    return Image.alpha_composite(backdrop, to_srgb(image.convert("RGBA"), profile)).convert("RGB")
 
 
 def read_image(source: ImageLike, size: int | None = None) -> np.ndarray:
@@ -94,14 +98,14 @@ def _open(source: ImageLike) -> Image.Image:
     name = "the image" if isinstance(source, Image.Image) else os.fspath(source)
     try:
         if isinstance(source, Image.Image):
-            return to_rgb(ImageOps.exif_transpose(source))
+            return to_rgb(ImageOps.exif_transpose(source), profile=source.info.get("icc_profile"))
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(Path(source)) as image,
         ):
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return to_rgb(ImageOps.exif_transpose(image))
+            return to_rgb(ImageOps.exif_transpose(image), profile=image.info.get("icc_profile"))
     except FileNotFoundError:
         raise InputError(f"{name} does not exist. Check the path.") from None
     except Image.DecompressionBombError:

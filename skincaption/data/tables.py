@@ -153,7 +153,8 @@ def heading(cell: str) -> str:
 
 
 def guarded(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
+    is_formula = _FORMULA.match(text) and not re.fullmatch(r"-\d+,\d+", text)  # that is a decimal comma
+    return f"'{text}" if is_formula else text
 
 
 def unguarded(text: str) -> str:

@@ -8,7 +8,25 @@ from skincaption.settings.schema import Section
 
 
 class PatchSettings(Section):
-    """The defaults are the paper's: 1,024 pixels of 0.314 µm, shown at 256, overlapping by two thirds."""
+    """How patches are cut. The defaults are the paper's: 1,024 pixels of 0.314 µm, shown at 256.
+
+    Args:
+        field_um: A patch's width on the slide, in microns.
+        step: The distance between patches, as a share of that width.
+        size: A patch's width in pixels, so that it has shape (size, size, 3).
+        headroom: The share of its height above the anchor.
+        anchor: "surface", the top of the living epidermis, or "line".
+        upright: Turn each patch level, keratin on top.
+        min_focus: Drop patches that are less sharp than this.
+        label: An annotation's class for the epidermis.
+        annotation_offset: Pixels (x, y) to add to an annotation.
+
+    Example:
+        >>> from skincaption.slides import PatchSettings
+        >>> side_by_side = PatchSettings(field_um=200, step=1, size=64)
+        >>> set(sc.extract_patches("case.svs", out="small", settings=side_by_side)["field_um"])
+        {200.0}
+    """
 
     field_um: Annotated[float, Field(ge=50, le=2000)] = 321.5
     """The width and height of a patch on the slide."""

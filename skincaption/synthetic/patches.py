@@ -29,7 +29,20 @@ _vocabulary = cache(Vocabulary.load)
 
 @dataclass(frozen=True)
 class SyntheticPatch:
-    """`image` is uint8 RGB. `mask` is 0 for glass, 1 for keratin, 2 for epidermis and 3 for dermis."""
+    """A patch and the truth about it, as `draw_patch` gives them.
+
+    Args:
+        image: uint8 RGB of shape (size, size, 3).
+        mask: Of shape (size, size): 0 for glass, 1 for keratin, 2 for epidermis and 3 for dermis.
+        findings: The finding of each layer.
+        caption: Those findings as sentences of the vocabulary.
+
+    Example:
+        >>> from skincaption.synthetic import draw_patch
+        >>> patch = draw_patch(0, size=64)
+        >>> patch.mask.shape, list(patch.findings)
+        ((64, 64), ['keratin', 'epidermis', 'dermis'])
+    """
 
     image: np.ndarray
     mask: np.ndarray
@@ -40,10 +53,19 @@ class SyntheticPatch:
 def draw_patch(
     seed: int | tuple[int, ...], size: int = 256, findings: dict[str, str] | None = None, varied: bool = False
 ) -> SyntheticPatch:
-    """Draw one patch. Layers that `findings` leaves out get a random finding.
+    """Draw one patch.
 
-    Stain and shape depend on the seed alone, so one seed with other findings is the same piece of skin.
-    `varied` adds rete ridges and more kinds of cytoplasm and collagen, which makes the findings harder to tell.
+    Args:
+        seed: Alone decides stain and shape, so one seed with other findings is the same piece of skin.
+        size: The width and height in pixels. The field is always the paper's 321.5 microns.
+        findings: A finding by layer. Layers that it leaves out get a random one.
+        varied: Add rete ridges and more kinds of cytoplasm and collagen, which makes findings harder to tell.
+
+    Example:
+        >>> from skincaption.synthetic import draw_patch
+        >>> patch = draw_patch(0, size=64, findings={"epidermis": "mild dysplasia"})
+        >>> patch.image.shape, patch.caption.split(". ")[1]
+        ((64, 64, 3), 'The epidermis shows mild dysplasia')
     """
     finding_rng, anatomy_rng, shape_rng = np.random.default_rng(seed).spawn(3)
     keratins = {f"{thickness} {kind}".strip(): (thickness, kind) for thickness, kind in _KERATIN}
@@ -78,7 +100,20 @@ def draw_patch(
 
 
 def write_patches(out: PathLike, count: int, size: int = 256, seed: int = 0, varied: bool = False) -> Path:
-    """Write `count` independent patches, their masks and a manifest. Returns the manifest's path."""
+    """Write independent patches, their masks and a manifest. Returns the manifest's path.
+
+    Args:
+        out: The folder for `images/`, `masks/` and `manifest.csv`.
+        count: How many patches. Every ten share a `slide`.
+        size: Their width and height in pixels.
+        seed: Another seed gives other patches and other slide ids.
+        varied: As in `draw_patch`.
+
+    Example:
+        >>> from skincaption.synthetic import write_patches
+        >>> write_patches("drawn", count=3, size=32).as_posix()
+        'drawn/manifest.csv'
+    """
     folder, rows = Path(out), []
     for name in ("images", "masks"):
         (folder / name).mkdir(parents=True, exist_ok=True)

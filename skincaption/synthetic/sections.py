@@ -42,9 +42,12 @@ class SyntheticSection:
         size: The slide's width and height in pixels. By default, the tissue and a margin.
 
     Example:
-        >>> section = SyntheticSection(seed=1, angle=120)
-        >>> section.write("section.tiff")    # and section.geojson
-        >>> section.truth()
+        >>> from skincaption.synthetic import SyntheticSection
+        >>> section = SyntheticSection(seed=1, length_um=800, angle=120, mpp=4)
+        >>> section.write("section.tiff").with_suffix(".geojson").exists()
+        True
+        >>> section.truth(step_um=400)["position_um"].tolist()
+        [0.0, 400.0, 800.0]
     """
 
     def __init__(
@@ -80,7 +83,15 @@ class SyntheticSection:
         self._middle = complex(*(self.size - low - high) / 2 * mpp)
 
     def truth(self, step_um: float = 10) -> pd.DataFrame:
-        """From left to right: the middle of the epidermis (`x`, `y`), its top, its `angle` and the findings."""
+        """The true line and findings, from left to right.
+
+        Args:
+            step_um: The distance between rows along the surface.
+
+        Returns:
+            `position_um`, the middle of the epidermis (`x`, `y`) and its top (`surface_x`, `surface_y`) in
+            pixels, its `angle`, and a column for each layer's finding.
+        """
         along = np.arange(0, self.length_um + step_um / 2, step_um)
         x, y = self._pixels(along, np.asarray(self._anatomy(along).epidermis_um) / 2).T
         dx, dy = (self._pixels(along + 1, 0) - self._pixels(along - 1, 0)).T
@@ -92,7 +103,11 @@ class SyntheticSection:
         return pd.DataFrame(geometry).join(surface).join(pd.DataFrame(findings))
 
     def write(self, path: PathLike) -> Path:
-        """Write a pyramidal TIFF, and beside it the true line as GeoJSON. Returns the TIFF's path."""
+        """Write a pyramidal TIFF, and beside it the true line as GeoJSON. Returns the TIFF's path.
+
+        Args:
+            path: The TIFF file. The line gets the same name, ending in `.geojson`.
+        """
         path = Path(path)
         tiles, (width, height), mpp = self._painted_tiles(), self.size, self.mpp
         with files.replacing(path) as scratch, tifffile.TiffWriter(scratch, bigtiff=True) as tiff:
@@ -114,7 +129,10 @@ class SyntheticSection:
                 tiles = iter(sorted(coarser.items()))
                 width, height, mpp = width // _LEVEL_FACTOR, height // _LEVEL_FACTOR, mpp * _LEVEL_FACTOR
         line = {"type": "LineString", "coordinates": self.truth()[["x", "y"]].round(2).to_numpy().tolist()}
-        properties = {"objectType": "annotation", "classification": {"name": "Epidermis"}}
+        properties = {
+            "objectType": "annotation",
+            "classification": {"name": "Epidermis", "color": [0, 230, 80]},
+        }
         files.write_text(
             path.with_suffix(".geojson"),
             json.dumps({"type": "Feature", "geometry": line, "properties": properties}),
@@ -122,7 +140,14 @@ class SyntheticSection:
         return path
 
     def paint(self, left: int, top: int, width: int, height: int) -> np.ndarray:
-        """Any rectangle of the slide, as uint8 RGB."""
+        """Any rectangle of the slide, as uint8 RGB of shape (height, width, 3).
+
+        Args:
+            left: Its first column, in pixels.
+            top: Its first row.
+            width: Its number of columns.
+            height: Its number of rows.
+        """
         x, y = np.meshgrid(np.arange(left, left + width) + 0.5, np.arange(top, top + height) + 0.5)
         from_centre = 1 + 1j * (((x + 1j * y) * self.mpp - self._middle) / self._turn) / self._radius
         along = self._radius * np.angle(from_centre) + self.length_um / 2

@@ -11,11 +11,12 @@ from skincaption.core import files, progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.slides.epidermis.locate import SUFFIXES
-from skincaption.slides.patches.folder import PatchFolder, Row, slide_stem
+from skincaption.slides.patches.folder import PatchFolder, Row
 from skincaption.slides.patches.overlay import draw_overlay
 from skincaption.slides.patches.placement import Placement
 from skincaption.slides.patches.survey import Survey, survey
-from skincaption.slides.reading.reader import check_mpp, fingerprint
+from skincaption.slides.reading.reader import check_mpp, fingerprint, naming_damage
+from skincaption.slides.reading.slide_files import slide_files
 from skincaption.slides.settings import PatchSettings
 
 
@@ -25,26 +26,37 @@ def extract_patches(
     epidermis: PathLike | None = None,
     mpp: float | None = None,
     settings: PatchSettings | None = None,
+    prune: bool = False,
 ) -> pd.DataFrame:
     """Cut upright patches along the epidermis of one slide or many, and return their rows of the manifest.
 
     Args:
-        slides: Whole-slide files or plain images.
+        slides: Whole-slide files, plain images, or folders of DICOM files.
         out: The folder for the patches, `manifest.csv`, `dropped.csv`, and each slide's line and overlay.
-            Captions that were typed into its manifest are kept.
+            Whatever was typed into its manifest is kept.
         epidermis: An annotation or a mask, or a folder of them named after the slides. Without it, the
             epidermis is traced automatically.
         mpp: Microns per pixel, in place of what the files record.
         settings: The geometry of the patches; by default the paper's.
+        prune: Delete earlier patches of these slides that `manifest.csv` no longer lists.
 
     Raises:
         InputError: Naming each slide that gave no patches, once all the others have been written.
 
     Example:
-        >>> table = extract_patches("case.svs", out="patches", epidermis="case.geojson")
+        >>> table = sc.extract_patches("case.svs", out="patches")
+        >>> set(table["slide"]), set(table["field_um"])
+        ({'case'}, {321.5})
     """
     folder = PatchFolder(Path(out))
     table, failures = cut_slides(slides, folder, epidermis, mpp, settings or PatchSettings())
+    unlisted = folder.unlisted_images()
+    if prune:
+        for image in unlisted:
+            image.unlink(missing_ok=True)
+    if unlisted:
+        fate = "They have been deleted" if prune else "If no copy of it needs them, --prune deletes them"
+        progress.note(f"{len(unlisted)} earlier images are no longer in {folder.manifest}. {fate}.")
     raise_failures(failures, table["source_id"].nunique(), folder)
     return table
 
@@ -59,29 +71,35 @@ def cut_slides(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The rows that were written, and why any slide gave none. `on_slide` gets each that gave some, still open."""
     given = [slides] if isinstance(slides, str | os.PathLike) else slides
-    paths = list({Path(path).resolve(): Path(path) for path in given}.values())
+    found = slide_files(map(Path, given))
     annotations = None if epidermis is None else Path(epidermis)
     check_mpp(mpp)
-    if not paths:
+    if not found:
         raise InputError("No slides were given.")
     if annotations is not None and not annotations.exists():
         raise InputError(f"{annotations} does not exist. Check the path.")
-    if annotations is not None and not annotations.is_dir() and len(paths) > 1:
+    if annotations is not None and not annotations.is_dir() and len(found) > 1:
         raise InputError(
-            f"{annotations} can mark only one slide, but {len(paths)} were given. "
+            f"{annotations} can mark only one slide, but {len(found)} were given. "
             "Give a folder with a file named after each slide."
         )
 
     failures = []
-    stems = Counter(slide_stem(path).casefold() for path in paths)
+    stems = Counter(slide.name.casefold() for slide in found)
     try:
         try:
-            for path in paths:
+            for path, stem in found:
                 try:
                     source_id = fingerprint(path)
-                    name = folder.name_for(path, source_id)
+                    name = folder.name_for(stem, source_id)
                     source = _source_for(path, name, annotations, is_ambiguous=stems[name.casefold()] > 1)
                     with survey(path, source, mpp, settings) as surveyed:
+                        if not surveyed.lines:
+                            raise InputError(_no_epidermis(surveyed, source))
+                        if (name := folder.claim(stem, source_id)) != stem:
+                            progress.note(
+                                f"Another slide in {folder.path} is called {stem}, so {path} is called {name}."
+                            )
                         kept = _write_slide(folder, name, source_id, surveyed, source)
                         if on_slide:
                             on_slide(name, surveyed, kept)
@@ -127,8 +145,6 @@ def _write_slide(
     folder: PatchFolder, name: str, source_id: str, surveyed: Survey, source: Path | None
 ) -> list[Placement]:
     slide, settings = surveyed.slide, surveyed.settings
-    if not surveyed.lines:
-        raise InputError(_no_epidermis(surveyed, source))
     placements, kept, dropped = [], [], []
     for patch in surveyed.patches():
         placements.append(placement := patch.placement)
@@ -155,6 +171,9 @@ def _write_slide(
                     "anchor": settings.anchor,
                     "upright": "yes" if settings.upright else "no",
                     "source_id": source_id,
+                    "section": placement.section,
+                    "line_confidence": round(float(placement.confidence), 2),
+                    "doubtful": "yes" if placement.is_doubtful else "",
                 }
             )
     folder.write_lines(name, surveyed, source)
@@ -165,7 +184,9 @@ def _write_slide(
     reasons = ", ".join(
         f"{count} {reason}" for reason, count in Counter(row["reason"] for row in dropped).items()
     )
-    summary = f"{slide.path}: {len(kept)} patches; dropped {reasons or 'none'}. Check {overlay}"
+    doubtful = sum(bool(row["doubtful"]) for row in kept)
+    doubts = f", {doubtful} of them on doubtful epidermis" if doubtful else ""
+    summary = f"{slide.path}: {len(kept)} patches{doubts}; dropped {reasons or 'none'}. Check {overlay}"
     if not kept:
         raise InputError(summary)
     progress.note(summary)
@@ -180,6 +201,12 @@ def _no_epidermis(surveyed: Survey, source: Path | None) -> str:
     slide = surveyed.slide
     width, height = (side * slide.mpp / 1000 for side in slide.size)
     where = f"{slide.path} ({width:.3g} x {height:.3g} mm at {slide.mpp:.3g} microns per pixel)"
+    with naming_damage(slide.path):
+        if slide.pyramid.is_dark():
+            return (
+                f"Found no epidermis in {where}: it is dark, like fluorescence, or like 12-bit values in a "
+                "16-bit file. Export a brightfield scan as 8-bit RGB."
+            )
     if source is not None:
         return (
             f"{source} marks no stretch of epidermis at the surface of {where}. Draw a line along it instead."

@@ -13,7 +13,8 @@ from PIL import Image
 
 from skincaption.core.errors import InputError
 from skincaption.data.images import WHITE, to_rgb
-from skincaption.slides.reading.pyramids import Box, Colour, Pyramid, open_pyramid
+from skincaption.slides.reading.formats import open_pyramid
+from skincaption.slides.reading.pyramids import Box, Colour, Pyramid
 
 # From a 100x oil lens to a 1x scan. Outside it lie the print resolutions that image editors write.
 _PLAUSIBLE_MPP = 0.05, 10.0
@@ -61,7 +62,7 @@ class Slide:
             is_opaque = region.mode == "RGBA" and region.getchannel("A").histogram()[255] == math.prod(
                 region.size
             )
-            region = region.convert("RGB") if is_opaque else to_rgb(region, unscanned)
+            region = to_rgb(region.convert("RGB") if is_opaque else region, unscanned, self.pyramid.profile)
         if inside == box:
             return region
         padded = Image.new("RGB", (right - left, bottom - top), beyond)
@@ -75,6 +76,7 @@ def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
     with naming_damage(path):
         pyramid = open_pyramid(path)
     with closing(pyramid):
+        _refuse_oblong_pixels(path, pyramid)
         yield Slide(path, pyramid, _recorded_mpp(path, pyramid) if mpp is None else mpp)
 
 
@@ -117,8 +119,19 @@ def _recorded_mpp(path: Path, pyramid: Pyramid) -> float:
     if pyramid.recorded_mpp is None:
         raise InputError(f"{path} does not record its microns per pixel. {remedy}")
     across, down = pyramid.recorded_mpp
-    if not _PLAUSIBLE_MPP[0] <= across <= _PLAUSIBLE_MPP[1]:
-        raise InputError(f"{path} claims {across:.4g} microns per pixel, which no microscope gives. {remedy}")
-    if not math.isclose(across, down, rel_tol=0.02):
-        raise InputError(f"{path} claims pixels of {across:.4g} by {down:.4g} microns, not square. {remedy}")
+    for side in (across, down):
+        if not _PLAUSIBLE_MPP[0] <= side <= _PLAUSIBLE_MPP[1]:
+            raise InputError(
+                f"{path} claims {side:.4g} microns per pixel, which no microscope gives. {remedy}"
+            )
     return (across + down) / 2
+
+
+def _refuse_oblong_pixels(path: Path, pyramid: Pyramid) -> None:
+    across, down = pyramid.recorded_mpp or (0, 0)
+    is_believed = all(_PLAUSIBLE_MPP[0] <= side <= _PLAUSIBLE_MPP[1] for side in (across, down))
+    if is_believed and not math.isclose(across, down, rel_tol=0.02):
+        raise InputError(
+            f"{path} has pixels of {across:.4g} by {down:.4g} microns, not square. Resample it to square "
+            "pixels (in ImageJ, Image > Scale); --mpp cannot mend this."
+        )

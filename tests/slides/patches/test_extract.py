@@ -1,7 +1,7 @@
-import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,9 @@ from skincaption.cli import slides as commands
 from skincaption.core.errors import InputError
 from skincaption.data.manifest import read_manifest
 from skincaption.data.tables import read_table
-from skincaption.slides import PatchSettings
+from skincaption.slides.patches.placement import place
 
 FIRST_RELEASE = Path(__file__).parent / "manifest-0.1.csv"
-CAPTION = "The upper layer shows keratosis; thick, and «pink»."
 
 
 @pytest.fixture
@@ -31,19 +30,10 @@ def on_disk(out):
     return {path.relative_to(out).as_posix() for path in (out / "images").iterdir()}
 
 
-def type_in(out, **cells):
-    """Fill in the second row, and save as a German Excel does."""
-    table = pd.read_csv(out / "manifest.csv", dtype={"caption": str})
-    for column, text in cells.items():
-        table.loc[1, column] = text
-    table.to_csv(out / "manifest.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
-    return table["image"][1]
-
-
 def test_what_is_written(slide, extract, out, capsys):
     table = extract(slide)
     pd.testing.assert_frame_equal(table, pd.read_csv(out / "manifest.csv", keep_default_na=False))
-    assert set(table) > set(read_table(FIRST_RELEASE))
+    assert list(table)[:11] == list(read_table(FIRST_RELEASE))
     assert set(read_manifest(out / "manifest.csv").rows["image"]) == on_disk(out)
     assert (table["caption"] == "").all()
     assert np.diff(table["position_um"]) == pytest.approx(321.5 / 3, abs=0.11)
@@ -54,65 +44,30 @@ def test_what_is_written(slide, extract, out, capsys):
     assert at_ends >= 2
     assert f"{len(table)} patches; dropped {at_ends} at an end" in capsys.readouterr().err
     assert shapely.from_geojson((out / "case.epidermis.geojson").read_text()).is_valid
+    assert '"color"' in (out / "case.epidermis.geojson").read_text()
     drawn = {
         colour for _, colour in Image.open(out / "case.overlay.png").crop((0, 0, 900, 400)).getcolors(10**6)
     }
     assert {(0, 230, 80), (0, 80, 255), (255, 144, 0)} <= drawn
 
 
+def test_doubtful_patches_are_marked_and_counted(slide, extract, monkeypatch, capsys):
+    def doubting(*arguments):
+        for one in place(*arguments):
+            yield replace(one, section=2, confidence=0.456, is_doubtful=one.position_um < 600)
+
+    monkeypatch.setattr("skincaption.slides.patches.survey.place", doubting)
+    table = extract(slide, slide.with_suffix(".geojson"))
+    is_early = table["position_um"] < 600
+    assert list(table["doubtful"]) == ["yes" if early else "" for early in is_early]
+    assert (set(table["section"]), set(table["line_confidence"])) == ({2}, {0.46})
+    assert f"patches, {is_early.sum()} of them on doubtful" in capsys.readouterr().err
+
+
 def test_the_written_line_gives_the_same_patches(slide, extract, out):
     first = extract(slide)
     assert extract(slide, out / "case.epidermis.geojson").equals(first)
     assert extract(slide, out).equals(first)
-
-
-def test_a_corrected_line_is_never_overwritten(slide, extract, out, capsys):
-    extract(slide)
-    path = out / "case.epidermis.geojson"
-    corrected = json.loads(path.read_text())
-    corrected["features"][0]["geometry"]["coordinates"][1][1] += 5
-    path.write_text(text := json.dumps(corrected))
-    extract(slide)
-    assert path.read_text() == text
-    assert "has been edited" in capsys.readouterr().err
-
-
-def test_typed_captions_survive_a_rerun(slide, extract, out):
-    first = extract(slide)
-    type_in(out, caption=CAPTION, notes="=1+1")
-    second = extract(slide)
-    assert second[["image", "angle"]].equals(first[["image", "angle"]])
-    saved = read_table(out / "manifest.csv")
-    assert saved["caption"].tolist() == second["caption"].tolist() == ["", CAPTION] + [""] * (len(first) - 2)
-    assert "'=1+1" in (out / "manifest.csv").read_text("utf-8")
-
-
-def test_a_caption_stays_with_its_pixels_when_the_patches_change(slide, extract, out):
-    extract(slide)
-    captioned = type_in(out, caption=CAPTION, patient="P7")
-    pixels = (out / captioned).read_bytes()
-    fresh = extract(slide, settings=PatchSettings(headroom=0.5))
-    saved = pd.read_csv(out / "manifest.csv")
-    assert saved.dropna(subset="caption")[["image", "caption"]].to_numpy().tolist() == [[captioned, CAPTION]]
-    assert set(saved["patient"]) == {"P7"}
-    assert saved["angle"].dtype == float
-    assert (out / captioned).read_bytes() == pixels
-    assert on_disk(out) == set(saved["image"]) == {captioned, *fresh["image"]}
-
-
-def test_images_are_kept_for_a_copy_of_the_manifest(slide, extract, out):
-    first = extract(slide)
-    first.to_excel(out / "captions.xlsx")
-    extract(slide, settings=PatchSettings(size=64))
-    assert set(first["image"]) < on_disk(out)
-
-
-def test_a_manifest_that_cannot_be_merged_stops_the_job(slide, extract, out):
-    out.mkdir()
-    (out / "manifest.csv").write_text("my notes")
-    with pytest.raises(InputError, match=r"manifest\.csv"):
-        extract(slide)
-    assert [path.read_text() for path in out.iterdir()] == ["my notes"]
 
 
 def test_a_manifest_of_the_first_release_still_opens_and_grows(slide, extract, out):

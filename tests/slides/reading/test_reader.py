@@ -148,7 +148,7 @@ def test_an_inexact_downsample_still_counts_as_its_level(tmp_path):
         for side in (1027, 256, 64):
             tiff.write(
                 np.zeros((side, side, 3), np.uint8),
-                tile=(64, 64),
+                tile=(16, 16),
                 subfiletype=int(side < 1027),
                 metadata=None,
             )
