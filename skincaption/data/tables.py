@@ -21,7 +21,7 @@ _HEADER_SEARCH_ROWS = 50
 # A spreadsheet runs a cell that starts like this, unless it is a plain negative number.
 # A leading apostrophe prevents that.
 _FORMULA = re.compile(r"(?!'*-[\d.]+\Z)'*[=+\-@\t\r]")
-_ID_HEADING = re.compile(r"(?=.)(image|img|file|figure|roco)?_?(id|name|path)?")
+_ID_HEADING = re.compile(r"(?=.)(image|img|figure|roco)?_?(file)?_?(id|name|path)?")
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
@@ -198,7 +198,6 @@ def _unquoted(cell: str) -> str:
 def _caption_header(cells: list[str]) -> tuple[int, int] | None:
     """The places of the id and the caption, if these cells are headings."""
     names = [heading(cell).removesuffix("s") for cell in cells]
-    if "caption" not in names:
-        return None
-    ids = [name for name in ("image", *names) if name in names and _ID_HEADING.fullmatch(name)]
-    return (names.index(ids[0]), names.index("caption")) if ids else None
+    captions = [name for name in ("caption", "text", "description") if name in names]
+    ids = [name for name in ("image", *names) if captions and name in names and _ID_HEADING.fullmatch(name)]
+    return (names.index(ids[0]), names.index(captions[0])) if ids else None

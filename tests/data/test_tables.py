@@ -117,6 +117,7 @@ def test_caption_lines(tmp_path):
         'Our captions\t\n\nID\tCaption\na\tThin, "lacy".\nb\tThick.\n',
         'image\tcaption\na\tThin, "lacy".\nimage\tcaption\nb\tThick.\n',
         'caption\tyear\timage\nThin, "lacy".\t2020\ta\nThick.\t2021\tb\n',
+        'Image file name\tDescription\na\tThin, "lacy".\nb\tThick.\n',
         '"a"\t"Thin, ""lacy""."\n"b"\t"Thick."\n',
     ],
 )
