@@ -1,170 +1,76 @@
-"use strict";
-// Text reaches the page only as text nodes and attributes, never as markup.
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-const PLOT = { width: 860, left: 150, right: 12, row: 64 };
-let slide = data.slides[0];
-let layer = data.layers[0];
-let chosen = 0;
+// Puts the report together. All that it shows follows from the chosen patch and the layer.
+const shown = {};
 
-function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-const html = (tag, attributes, ...children) => filled(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  filled(document.createElementNS(byId("map").namespaceURI, tag), attributes, children);
-const title = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
-const findingOf = (patch) => (patch.flag ? "flagged" : (patch.findings[layer?.name] ?? "no finding"));
-const colourOf = (patch) => layer?.colours[findingOf(patch)] ?? (patch.flag ? "#555555" : "#2c7bb6");
-const plotX = (along) => PLOT.left + (along / slide.length) * (PLOT.width - PLOT.left - PLOT.right);
-const roundStep = (span) => [5, 2, 1].map((k) => k * 10 ** Math.floor(Math.log10(span))).find((k) => k <= span);
-const bar = (name, share, figure) =>
-  html("div", { class: "bar", style: `--share: ${100 * share}%` }, html("span", {}, name), html("span", {}, figure));
+const choose = (patch) => patch && show(patch, shown.layer);
+const addressOf = (patch, layer) => ({ slide: patch.slide.name, patch: patch.index + 1, ...(layer && { layer: layer.name }) });
+const link = (patch, name) => html("a", { href: `#${new URLSearchParams(addressOf(patch, shown.layer))}` }, name);
 
-function drawMap() {
-  const [width, height] = slide.size;
-  const unit = Math.max(width, height) / 800;
-  const scale = roundStep(width / 5);
-  const thin = { fill: "none", stroke: "#1c1c22", "vector-effect": "non-scaling-stroke" };
-  const stretches = slide.patches.map((patch, index) => {
-    const look = { class: "stretch", stroke: colourOf(patch), "stroke-width": Math.max(14 * unit, 25) };
-    const stretch = svg("polyline", { points: patch.stretch, ...look }, svg("title", {}, patch.text));
-    stretch.onclick = () => choose(index);
-    return stretch;
-  });
-  byId("map").setAttribute("viewBox", `0 0 ${width} ${height + 36 * unit}`);
-  byId("map").replaceChildren(
-    svg("image", { href: slide.picture, width, height, preserveAspectRatio: "none" }),
-    ...slide.lines.map((points) => svg("polyline", { points, ...thin, "stroke-dasharray": "2 3" })),
-    ...stretches,
-    svg("polygon", { id: "frame", ...thin, "stroke-width": 2, "pointer-events": "none" }),
-    svg("rect", { y: height + 16 * unit, width: scale, height: 4 * unit }),
-    svg("text", { x: scale + 8 * unit, y: height + 24 * unit, style: `font-size: ${15 * unit}px` },
-      `${scale / 1000} mm`),
-  );
-  const present = new Set(slide.patches.map(findingOf));
-  const key = Object.entries(layer?.colours ?? {}).filter(([finding]) => present.has(finding));
-  byId("legend").replaceChildren(...key.map(([finding, colour]) =>
-    html("span", {}, html("span", { class: "swatch", style: `background: ${colour}` }), finding)));
+const map = new SlideMap((patch) => colourIn(shown.layer)(patch)).attach(byId("map"), { choose, tip });
+const strip = new Strip(byId("strip"), { layers: layersInOrder, look, tip, choose });
+const edits = new Edits(choose);
+
+function drawSlide(slide) {
+  const doubted = slide.patches.filter((patch) => patch.flag || patch.unsure.length).length;
+  byId("name").textContent = byId("measured").textContent = slide.name;
+  byId("slide").selectedIndex = data.slides.indexOf(slide);
+  byId("warnings").replaceChildren(...warningsOf(slide));
+  byId("summary").replaceChildren(...summaryColumns(slide));
+  byId("apart").textContent = apartExplained(slide);
+  byId("to-flagged").textContent = `${doubted} flagged or unsure`;
+  byId("to-flagged").hidden = byId("flagged").hidden = !doubted;
+  map.show(slide);
+  strip.show(slide);
 }
 
-function conceptRow(name, index) {
-  const reach = Math.ceil(Math.max(2, ...slide.patches.map((patch) => Math.abs(patch.scores[index]))));
-  const middle = (index + 0.5) * PLOT.row;
-  const y = (score) => middle - (score / reach) * (PLOT.row / 2 - 8);
-  const steps = slide.patches.map((patch, at) => {
-    const before = slide.patches[at - 1];
-    const joins = before?.line === patch.line && patch.along - before.along < 1.5 * patch.length;
-    return `${joins ? "L" : "M"}${plotX(patch.along)},${y(patch.scores[index])}`;
-  });
-  return svg("g", {},
-    svg("rect", { x: PLOT.left, y: y(reach), width: plotX(slide.length) - PLOT.left, height: PLOT.row - 16,
-      fill: "#f4f4f6" }),
-    svg("text", { y: middle + 4 }, title(name)),
-    ...[-reach, 0, reach].map((tick) =>
-      svg("text", { x: PLOT.left - 5, y: y(tick) + 4, "text-anchor": "end", style: "font-size: 10px" }, tick)),
-    svg("path", { d: `M${PLOT.left},${middle}H${plotX(slide.length)}`, stroke: "#aaa" }),
-    svg("path", { d: steps.join(""), fill: "none", stroke: "#1c1c22" }),
-    ...slide.patches.map((patch) => svg("circle", {
-      cx: plotX(patch.along), cy: y(patch.scores[index]), r: slide.patches.length > 120 ? 1.5 : 3.5,
-      fill: patch.flag ? "white" : colourOf(patch), stroke: "#1c1c22", "stroke-width": 0.5 })),
-  );
+function drawLayer(slide, layer) {
+  byId("layer").selectedIndex = data.layers.indexOf(layer);
+  byId("legend").replaceChildren(...legend(slide, layer));
+  byId("flagged-list").replaceChildren(...doubts(slide, link));
+  if (layer) byId("comparison").replaceChildren(comparison(layer, link, slide));
+  drawPlot(byId("plot"), slide, colourIn(layer));
+  map.paint();
 }
 
-function drawPlot() {
-  const bottom = data.concepts.length * PLOT.row;
-  const step = roundStep(slide.length / 5);
-  const ticks = Array.from({ length: Math.floor(slide.length / step) + 1 }, (_, count) => count * step);
-  byId("plot").setAttribute("viewBox", `0 0 ${PLOT.width} ${bottom + 16}`);
-  byId("plot").replaceChildren(
-    ...data.concepts.map(conceptRow),
-    svg("text", { y: bottom + 10 }, "Distance, mm"),
-    ...ticks.map((tick) => svg("text", { x: plotX(tick), y: bottom + 10, "text-anchor": "middle" }, tick / 1000)),
-    svg("path", { id: "cursor", stroke: "#b2001e" }),
-  );
+function show(patch, layer) {
+  const [isNewSlide, isNewLayer] = [patch.slide !== shown.patch?.slide, !shown.patch || layer !== shown.layer];
+  Object.assign(shown, { patch, layer });
+  if (isNewSlide) drawSlide(patch.slide);
+  if (isNewSlide || isNewLayer) drawLayer(patch.slide, layer);
+  if (isNewLayer) preparePrint(layer);
+  map.mark(patch);
+  strip.mark(patch.index);
+  markPlot(byId("plot"), patch);
+  drawPatch(patch);
+  edits.show(patch);
+  writeAddress(addressOf(patch, layer));
 }
 
-function drawSummary() {
-  const layers = [...new Set(slide.summary.map((row) => row.layer))];
-  byId("summary").replaceChildren(...layers.map((name) => html("div", {},
-    html("b", {}, title(name)),
-    ...slide.summary.filter((row) => row.layer === name).map((row) =>
-      bar(row.finding, (1000 * row.millimetres) / slide.length, row.millimetres.toFixed(2))))));
-}
+const step = (count) => choose(shown.patch.slide.patches[shown.patch.index + count]);
+byId("previous").onclick = () => step(-1);
+byId("next").onclick = () => step(1);
+addEventListener("keydown", (event) => {
+  const count = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+  if (!count || event.altKey || event.metaKey || event.target.matches("[type=range]")) return;
+  event.preventDefault();
+  step(count);
+});
 
-function showEdit(concept, stop) {
-  const patch = slide.patches[chosen];
-  const zero = data.amounts.indexOf(0);
-  const moves = data.amounts.length - 1;
-  const frame = stop === zero ? 0 : 1 + concept * moves + stop - (stop > zero);
-  const frames = 1 + data.concepts.length * moves;
-  byId("sliders").querySelectorAll("label").forEach((label, index) => {
-    const amount = data.amounts[(label.control.value = index === concept ? stop : zero)];
-    label.querySelector("output").textContent = amount > 0 ? `+${amount}` : amount;
-  });
-  byId("edited").style.background = `url(${patch.edits}) ${(100 * frame) / (frames - 1)}% 0 / ${100 * frames}% 100%`;
-  const sentences = (at) => (data.captions[patch.editCaptions[at]] ?? "").split(/(?<=\.) /);
-  byId("edit-caption").replaceChildren(...sentences(frame).flatMap((sentence) =>
-    [sentences(0).includes(sentence) ? sentence : html("mark", {}, sentence), " "]));
+byId("slide").append(...data.slides.map((slide) => html("option", {}, slide.name)));
+byId("layer").append(...data.layers.map((layer) => html("option", {}, layer.name)));
+byId("slide").onchange = ({ target }) => choose(data.slides[target.selectedIndex].patches[0]);
+byId("layer").onchange = ({ target }) => show(shown.patch, data.layers[target.selectedIndex]);
+byId("plot").onclick = (event) => choose(patchInPlot(byId("plot"), shown.patch.slide, event));
+addTip(byId("plot"), (event) => tip(patchInPlot(byId("plot"), shown.patch.slide, event)));
+// These scroll without touching the address, which holds the place.
+for (const id of ["slides", "flagged"]) {
+  byId(`to-${id}`).onclick = (event) => {
+    event.preventDefault();
+    byId(id).scrollIntoView();
+  };
 }
-
-function choose(index) {
-  chosen = Math.min(Math.max(index, 0), slide.patches.length - 1);
-  const patch = slide.patches[chosen];
-  byId("frame").setAttribute("points", patch.corners);
-  byId("cursor").setAttribute("d", `M${plotX(patch.along)},0V${data.concepts.length * PLOT.row}`);
-  byId("where").textContent = `Patch ${chosen + 1} of ${slide.patches.length}, at ${(patch.along / 1000).toFixed(2)} mm`;
-  byId("caption").textContent = patch.text;
-  byId("flag").textContent = patch.flag && `Flagged: ${patch.flag}. Do not trust what follows.`;
-  byId("file").textContent = patch.file;
-  byId("image").src = patch.image;
-  if (patch.reconstruction) byId("reconstruction").src = patch.reconstruction;
-  byId("probabilities").replaceChildren(...Object.entries(patch.probabilities).map(([name, shares]) =>
-    html("div", {}, title(name), ...shares.toSorted((a, b) => b[1] - a[1]).slice(0, 6).map(([finding, share]) =>
-      bar(finding, share, `${(100 * share).toFixed(1)}%`)))));
-  byId("attention").replaceChildren(...patch.attention.map(([sentence, veil]) => html("figure", {},
-    html("img", { src: patch.image, alt: "" }), html("img", { src: veil, alt: "Attention" }),
-    html("figcaption", {}, sentence))));
-  if (patch.edits) showEdit(0, data.amounts.indexOf(0));
-  const parts = { flag: patch.flag, rebuilt: patch.reconstruction, looking: patch.attention.length,
-    certainty: Object.keys(patch.probabilities).length, editing: patch.edits };
-  for (const [id, content] of Object.entries(parts)) byId(id).hidden = !content;
-}
-
-function draw() {
-  byId("name").textContent = slide.name;
-  drawMap();
-  drawPlot();
-  drawSummary();
-  choose(chosen);
-}
-
-byId("slide").append(...data.slides.map((one) => html("option", {}, one.name)));
-byId("layer").append(...data.layers.map((one) => html("option", {}, one.name)));
-byId("sliders").append(...data.concepts.map((name, index) => {
-  const slider = html("input", { type: "range", id: `slider-${index}`, min: 0, max: data.amounts.length - 1 });
-  slider.oninput = () => showEdit(index, Number(slider.value));
-  return html("label", { for: slider.id }, title(name), html("output", {}), slider);
-}));
 byId("slide-choice").hidden = data.slides.length < 2;
-byId("layer-choice").hidden = byId("lengths").hidden = !layer;
+byId("slides").hidden = byId("to-slides").hidden = data.slides.length < 2 || !data.layers.length;
+byId("layer-choice").hidden = byId("lengths").hidden = !data.layers.length;
 byId("along").hidden = !data.concepts.length;
-byId("slide").onchange = (event) => {
-  [slide, chosen] = [data.slides[event.target.selectedIndex], 0];
-  draw();
-};
-byId("layer").onchange = (event) => {
-  layer = data.layers[event.target.selectedIndex];
-  draw();
-};
-byId("plot").onclick = (event) => {
-  const box = byId("plot").getBoundingClientRect();
-  const x = ((event.clientX - box.left) / box.width) * PLOT.width;
-  const gaps = slide.patches.map((patch) => Math.abs(plotX(patch.along) - x));
-  choose(gaps.indexOf(Math.min(...gaps)));
-};
-byId("previous").onclick = () => choose(chosen - 1);
-byId("next").onclick = () => choose(chosen + 1);
-draw();
+followAddress(data.slides, (slide, index, place) =>
+  show(slide.patches[index], data.layers.find((layer) => layer.name === place.layer) ?? data.layers[0]));

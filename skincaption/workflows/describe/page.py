@@ -1,13 +1,10 @@
 """`report.html`: one file that holds its own pictures, style and script."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jinja2
-import matplotlib
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -15,27 +12,16 @@ from PIL import Image
 from skincaption.core import files
 from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import Place, SlideChart
-from skincaption.text.vocabulary import TissueLayer
+from skincaption.slides.patches.maps import whole
+from skincaption.workflows.viewer.template import render
 
 # The stops of each slider, in standard deviations.
 AMOUNTS = (-3, -1.5, 0, 1.5, 3)
-FLAGGED, NO_FINDING = "flagged", "no finding"
-_GREYS = {FLAGGED: "#555555", NO_FINDING: "#bbbbbb"}
-_GRADES = ("#2c7bb6", "#7fd0c9", "#ffe14d", "#f58220", "#b2001e")
-_DISTINCT = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#f0e442",
-    "#56b4e9",
-    "#d55e00",
-    "#000000",
-    "#8c6d31",
-    "#9be564",
-)
+_SCRIPTS = ("findings.js", "plot.js", "lengths.js", "patch.js", "edits.js", "print.js", "page.js")
 _PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 1_000_000, 500
 _SHOWN_PROBABILITY = 0.001
 _LONGEST_WEBP = 16383
+_GLOW = (255, 235, 0)
 
 Colours = Mapping[str, Mapping[str, str]]
 
@@ -45,7 +31,7 @@ class Reading:
     """What a model says of one patch. Pictures are data URLs.
 
     `edits` is a strip of frames and `edit_captions` has a caption for each: first the unedited patch, then
-    each concept at each of `AMOUNTS` but 0.
+    each concept at each of `AMOUNTS` but 0. `unsure` names the layers whose finding is not sure.
     """
 
     text: str
@@ -58,6 +44,7 @@ class Reading:
     scores: dict[str, float] = field(default_factory=dict)
     edits: str | None = None
     edit_captions: list[str] = field(default_factory=list)
+    unsure: tuple[str, ...] = ()
 
     @property
     def confidence(self) -> dict[str, float]:
@@ -91,68 +78,67 @@ class PictureBudget:
         return _within(Image.fromarray(np.hstack(list(images))), 0.55 * self._each)
 
 
-def finding_colours(table: pd.DataFrame, layers: Sequence[TissueLayer]) -> Colours:
-    """Graded layers come first, and run from blue to red whichever grades occur."""
-    ramp, colours = matplotlib.colors.LinearSegmentedColormap.from_list("", _GRADES), {}
-    for layer in sorted(layers, key=lambda layer: not layer.graded):
-        present, terms = (
-            [name for name in layer.findings if (table[layer.name] == name).any()],
-            [*layer.terms],
-        )
-        grades = [terms.index(layer.findings[name][-1]) / max(len(terms) - 1, 1) for name in present]
-        shades = map(matplotlib.colors.to_hex, ramp(grades)) if layer.graded else itertools.cycle(_DISTINCT)
-        colours[layer.name] = dict(zip(present, shades, strict=False)) | _GREYS
-    return colours
+@dataclass(frozen=True)
+class Described:
+    """One patch: its row of the manifest, and what it is counted as in each layer."""
+
+    row: dict[str, Any]
+    reading: Reading
+    place: Place
+    counted: dict[str, str]
 
 
 def write_page(
     path: Path,
-    table: pd.DataFrame,
-    readings: Sequence[Reading],
+    patches: Sequence[Described],
     charts: Mapping[str, SlideChart],
+    warnings: Mapping[str, list[str]],
     summary: pd.DataFrame,
     colours: Colours,
     notice: str,
     budget: PictureBudget,
 ) -> None:
     captions: dict[str, int] = {}
-    described = iter(zip(table.to_dict("records"), readings, strict=True))
-    slides = [
-        {
+    slides: dict[str, dict[str, Any]] = {
+        name: {
             "name": name,
             "picture": budget.slide(chart.picture),
             "size": chart.size_um,
             "length": chart.length_um,
-            "lines": [_points(line) for line in chart.lines],
+            "lines": [whole(line) for line in chart.lines],
+            "warnings": warnings[name],
             "summary": summary[summary["slide"] == name].to_dict("records"),
-            "patches": [_patch(*next(described), place, captions) for place in chart.places],
+            "patches": [],
         }
         for name, chart in charts.items()
-    ]
+    }
+    for patch in patches:
+        slides[patch.row["slide"]]["patches"].append(_patch(patch, captions))
     data = {
-        "slides": slides,
+        "slides": list(slides.values()),
         "layers": [{"name": layer, "colours": shades} for layer, shades in colours.items()],
-        "concepts": list(readings[0].scores),
+        "concepts": list(patches[0].reading.scores),
         "amounts": AMOUNTS,
         "captions": list(captions),
     }
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.get_template("page.html").render(title=", ".join(charts), notice=notice, data=data)
-    files.write_text(path, page)
+    files.write_text(path, render(__package__, _SCRIPTS, data, title=", ".join(charts), notice=notice))
 
 
-def _patch(row: dict[str, Any], reading: Reading, place: Place, captions: dict[str, int]) -> dict[str, Any]:
+def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:
+    row, reading, place = patch.row, patch.reading, patch.place
     return {
         "file": row["image"],
         "line": row["line"],
+        "angle": row["angle"],
         "along": round(place.along_um),
         "length": round(place.length_um, 1),
-        "stretch": _points(place.stretch),
-        "corners": _points(place.corners),
+        "stretch": whole(place.stretch),
+        "corners": place.corners.round(1).tolist(),
         "text": reading.text,
-        "flag": reading.flag,
+        "flag": row["flag"],
+        "unsure": reading.unsure,
         "findings": reading.findings,
+        "counted": patch.counted,
         "probabilities": {
             layer: [(name, round(share, 3)) for name, share in shares.items() if share >= _SHOWN_PROBABILITY]
             for layer, shares in reading.probabilities.items()
@@ -161,21 +147,21 @@ def _patch(row: dict[str, Any], reading: Reading, place: Place, captions: dict[s
         "image": reading.image,
         "reconstruction": reading.reconstruction,
         "attention": [
-            (sentence, data_url(_shades(weights), "png")) for sentence, weights in reading.attention
+            (sentence, data_url(_glow(weights), "png"), round(float(weights.max() / weights.mean()), 1))
+            for sentence, weights in reading.attention
         ],
         "edits": reading.edits,
         "editCaptions": [captions.setdefault(text, len(captions)) for text in reading.edit_captions],
     }
 
 
-def _points(points: np.ndarray) -> str:
-    return " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
-
-
-def _shades(weights: np.ndarray) -> Image.Image:
-    """A veil that is clear where attention is greatest."""
-    opacity = np.rint(215 * (1 - weights / weights.max())).astype(np.uint8)
-    return Image.fromarray(np.dstack([np.zeros_like(opacity), opacity]))
+def _glow(weights: np.ndarray) -> Image.Image:
+    """Yellow, which the stain lacks, wherever attention is above its average."""
+    excess = np.maximum(weights - weights.mean(), 0)
+    opacity = Image.fromarray(np.rint(190 * excess / max(excess.max(), 1e-9)).astype(np.uint8))
+    glow = Image.new("RGB", opacity.size, _GLOW)
+    glow.putalpha(opacity)
+    return glow
 
 
 def _within(picture: Image.Image, most_bytes: float) -> str:

@@ -1,23 +1,27 @@
-"""The rows of a description's manifest, and their sums along the epidermis."""
+"""The rows of a description's manifest, and how each is counted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
 from skincaption.core.errors import InputError
-from skincaption.slides.patches.chart import SlideChart
+from skincaption.slides.patches.chart import Place
 from skincaption.text.vocabulary import TissueLayer
-from skincaption.workflows.describe.page import FLAGGED, NO_FINDING, Reading
+from skincaption.workflows.describe.page import Described, Reading
+from skincaption.workflows.lengths import counted_as
 
-_NOT_DESCRIBED = "no patch"
+_DOUBTFUL = "may not be epidermis"
 
 
-def with_readings(patches: pd.DataFrame, readings: Sequence[Reading], lengths: list[float]) -> pd.DataFrame:
+def with_readings(
+    patches: pd.DataFrame, readings: Sequence[Reading], places: Sequence[Place]
+) -> pd.DataFrame:
     """`model_caption` repeats the caption, so that one that nobody has corrected can be told."""
-    texts = [reading.text for reading in readings]
+    texts, lengths = [reading.text for reading in readings], [place.length_um for place in places]
     parts = [
         patches.assign(caption=texts, length_um=lengths, model_caption=texts).round({"length_um": 1}),
-        pd.DataFrame({"flag": [reading.flag or "" for reading in readings]}),
+        pd.DataFrame({"flag": list(map(_flag, readings, places))}),
+        pd.DataFrame({"unsure": [" ".join(reading.unsure) for reading in readings]}),
         pd.DataFrame([reading.findings for reading in readings]).fillna(""),
         pd.DataFrame([reading.confidence for reading in readings]).add_suffix("_probability").round(3),
         pd.DataFrame([reading.scores for reading in readings]).round(3),
@@ -30,17 +34,20 @@ def with_readings(patches: pd.DataFrame, readings: Sequence[Reading], lengths: l
     return table
 
 
-def millimetres(
-    table: pd.DataFrame, layers: Sequence[TissueLayer], charts: Mapping[str, SlideChart]
-) -> pd.DataFrame:
-    """For each slide and layer, the length that shows each finding. They add up to the whole epidermis."""
-    rows = []
-    for slide, chart in charts.items():
-        patches = table[table["slide"] == slide]
-        for layer in layers:
-            findings = patches[layer.name].replace("", NO_FINDING).mask(patches["flag"] != "", FLAGGED)
-            lengths = patches["length_um"].groupby(findings).sum()
-            lengths = lengths.reindex([*layer.findings, NO_FINDING, FLAGGED]).dropna()
-            lengths[_NOT_DESCRIBED] = max(chart.length_um - lengths.sum(), 0)
-            rows += [(slide, layer.name, name, round(length / 1000, 3)) for name, length in lengths.items()]
-    return pd.DataFrame(rows, columns=["slide", "layer", "finding", "millimetres"])
+def described(
+    table: pd.DataFrame, readings: Sequence[Reading], places: Sequence[Place], layers: Sequence[TissueLayer]
+) -> list[Described]:
+    names = [layer.name for layer in layers]
+    return [
+        Described(row, reading, place, {name: _counted(name, reading, place) for name in names})
+        for row, reading, place in zip(table.to_dict("records"), readings, places, strict=True)
+    ]
+
+
+def _counted(layer: str, reading: Reading, place: Place) -> str:
+    finding = reading.findings.get(layer, "")
+    return counted_as(finding, place.is_doubtful, bool(reading.flag), layer in reading.unsure)
+
+
+def _flag(reading: Reading, place: Place) -> str:
+    return "; ".join(reason for reason in (place.is_doubtful and _DOUBTFUL, reading.flag) if reason)

@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from playwright.sync_api import sync_playwright
 
 import skincaption as sc
 from skincaption.data.tables import read_table
@@ -18,7 +16,6 @@ from skincaption.workflows.describe import readings
 MICRO = Path(__file__).parents[2] / "fixtures/format_1/run/model"
 CONCEPTS = ["keratin_thickness", "parakeratosis", "dysplasia", "solar_damage", "inflammation"]
 MARKUP = "=<img src=x onerror=alert(1)>&\"'<!--"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +35,8 @@ def slide(tmp_path):
 
 
 @pytest.fixture
-def browse():
-    """Opens a report, and afterwards checks that it raised no error and asked for nothing."""
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page, troubles = browser.new_page(offline=True), []
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda one: one.url.endswith("/report.html") or troubles.append(one.url))
-        yield lambda folder: page.goto((folder / "report.html").as_uri()) and page
-        browser.close()
-    assert troubles == []
+def report(browse):
+    return lambda folder, place="": browse((folder / "report.html").as_uri() + place)
 
 
 def test_the_demo_finds_what_was_drawn(demo):
@@ -86,12 +74,12 @@ def test_the_geojson_has_each_patch_with_its_class_and_measurements(demo):
         assert properties["measurements"]["dysplasia"] == row["dysplasia"]
 
 
-def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, browse):
+def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     (out, table), model = demo, sc.load()
-    page = browse(out)
+    page = report(out)
     assert "checked by no pathologist" in page.inner_text("#notice")
-    assert page.locator("#plot circle").count() == 5 * len(table)
-    page.locator(".stretch").nth(9).click()
+    assert page.locator("#plot .concept").count() == 5
+    page.locator(".tissue img").nth(9).click()
     assert (page.inner_text("#caption"), page.inner_text("#file")) == tuple(
         table.loc[9, ["caption", "image"]]
     )
@@ -100,16 +88,20 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, browse):
 
     pictures = set()
     for stop, amount in ((0, -3), (4, 3), (2, 0)):
-        page.get_by_label("Dysplasia").fill(str(stop))
+        page.get_by_role("slider", name="Dysplasia").fill(str(stop))
         edit = model.edit(out / table["image"][9], "dysplasia", amount)
         assert page.inner_text("#edit-caption").strip() == edit.caption.text
         pictures.add(page.locator("#edited").screenshot())
     assert len(pictures) == 3
+    page.get_by_role("slider", name="Dysplasia").fill("4")
+    page.click("#reset")
+    assert page.get_by_role("slider", name="Dysplasia").input_value() == "2"
+    assert page.inner_text("#edit-caption").strip() == edit.caption.text
     page.select_option("#layer", "dermis")
     assert set(page.locator("#legend > span").all_inner_texts()) == set(table["dermis"])
 
 
-def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, browse):
+def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
     read = readings.read_patches
 
     def repeated(model, paths, budget):
@@ -120,37 +112,28 @@ def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, browse):
     table = sc.describe(slide, tmp_path, slide.with_suffix(".geojson"), settings=PatchSettings(step=0.02))
     assert len(table) >= 500
     assert (tmp_path / "report.html").stat().st_size < 25e6
-    assert browse(tmp_path).locator(".stretch").count() == len(table)
+    assert f"of {len(table)}," in report(tmp_path).inner_text("#where")
 
 
-def test_several_slides_with_one_damaged_and_one_named_in_markup(slide, micro, tmp_path, browse):
+def test_several_slides_with_one_damaged_and_one_named_in_markup(slide, micro, tmp_path, report):
     other = SyntheticSection(seed=2, length_um=900, mpp=2).write(tmp_path / f"{MARKUP}.tiff")
     (tmp_path / "cut.tiff").write_bytes(slide.read_bytes()[:300])
     model = sc.Model(replace(micro.parts.bundle, notice="</script><b>Ours</b>"))
     with pytest.raises(sc.InputError, match=r"(?s)1 of 3 slides gave no patches.*cut\.tiff"):
         sc.describe([slide, tmp_path / "cut.tiff", other], tmp_path / "out", model=model)
-    page = browse(tmp_path / "out")
+    page = report(tmp_path / "out")
     page.select_option("#slide", index=1)
     assert (page.inner_text("#name"), page.inner_text("#notice")) == (MARKUP, model.notice)
     assert "\n\"'=<img" in (tmp_path / "out/summary.csv").read_text()
     assert (tmp_path / "out/a.patches.geojson").exists()
 
 
-def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, browse):
+def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, report):
     stages = {name: micro.parts.bundle.stages[name] for name in ("arae", "alignment")}
     table = sc.describe(slide, tmp_path, model=sc.Model(replace(micro.parts.bundle, stages=stages)))
-    page = browse(tmp_path)
+    page = report(tmp_path)
     assert page.inner_text("#caption") == table["caption"][0]
     assert not any(page.is_visible(part) for part in ("#along", "#editing", "#looking", "#rebuilt"))
-
-
-def test_flagged_patches_count_as_no_finding(slide, micro, tmp_path, monkeypatch, browse):
-    monkeypatch.setattr(micro, "_flags", lambda images: ["not upright"] * len(images))
-    sc.describe(slide, tmp_path, model=micro)
-    assert set(pd.read_csv(tmp_path / "summary.csv")["finding"]) == {"flagged", "no patch"}
-    features = json.loads((tmp_path / "patches.geojson").read_text())["features"]
-    assert {feature["properties"]["classification"]["name"] for feature in features} == {"flagged"}
-    assert "not upright" in browse(tmp_path).inner_text("#flag")
 
 
 def test_a_description_is_replaced_unless_someone_has_edited_it(slide, micro, tmp_path, cli):

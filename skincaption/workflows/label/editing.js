@@ -1,0 +1,141 @@
+// The selection, and all that a person can do to it. Each action is one step of undo.
+const NOT_EPIDERMIS = "not epidermis";
+for (const layer of data.layers) {
+  layer.partsOf = new Map([["", []], ...layer.findings]);
+  layer.named = new Map(layer.findings.map(([finding, parts]) => [JSON.stringify(parts), finding]));
+}
+const termOf = (layer, finding) => layer.partsOf.get(finding).at(-1);
+const modifiersOf = (layer, finding) => layer.partsOf.get(finding).slice(0, -1);
+
+// Of modifiers that exclude each other, the later one counts.
+function composed(layer, modifiers, term) {
+  const chosen = layer.modifiers.flatMap((group) => modifiers.findLast((word) => group.includes(word)) ?? []);
+  return term ? layer.named.get(JSON.stringify([...chosen, term])) : "";
+}
+
+class Editor {
+  constructor(labels, suggestions, onChange) {
+    Object.assign(this, { labels, suggestions, onChange, undone: [], done: [], said: "" });
+  }
+
+  select(patch, anchor = patch) {
+    if (!patch) return;
+    Object.assign(this, { patch, anchor: anchor.slide === patch.slide ? anchor : patch });
+    // Modifiers that were pressed before their term.
+    this.waiting = data.layers.map(() => []);
+    this.onChange();
+  }
+
+  get selected() {
+    const ends = [this.patch.number, this.anchor.number];
+    return patches.slice(Math.min(...ends), Math.max(...ends) + 1);
+  }
+
+  // A stretch flows around its rejected patches; one chosen alone can be captioned.
+  get open() {
+    return this.selected.filter((patch) => this.patch === this.anchor || !patch.label[REJECTED]);
+  }
+
+  moveOn() {
+    this.select(patches[this.selected.at(-1).number + 1] ?? this.patch);
+  }
+
+  goToUnfinished(direction) {
+    const start = this.patch.number + (direction > 0);
+    const round = [...patches.slice(start), ...patches.slice(0, start)];
+    this.select(direction > 0 ? round.find((patch) => !isDone(patch)) : round.findLast((patch) => !isDone(patch)));
+  }
+
+  // Each edit is a patch, a field's index and its new text.
+  commit(what, edits) {
+    const changes = edits.filter(([patch, field, now]) => patch.label[field] !== now).map(([patch, field, now]) => ({
+      image: patch.name, field: data.fields[field], was: patch.label[field], now,
+      aided: data.layers.some((layer) => this.suggestions.findingFor(patch, layer)),
+    }));
+    if (!changes.length) return;
+    this.said = `${what}: ${counted(new Set(changes.map((change) => change.image)).size, "patch", "patches")}`;
+    this.done.push({ changes, said: this.said, place: [this.patch, this.anchor] });
+    this.undone = [];
+    this.labels.change(changes);
+  }
+
+  caption(what, targets, findingFor) {
+    const edits = targets.flatMap((patch) => data.layers.map((layer) => [patch, layer.field, findingFor(patch, layer)]))
+      .filter(([, , finding]) => finding !== undefined);
+    const [only] = targets;
+    if (targets.length === 1 && edits.some(([, , finding]) => finding)) edits.push([only, REJECTED, ""]);
+    this.commit(what, edits);
+    const source = targets.includes(this.patch) ? this.patch : only;
+    if (source && findingsOf(source).some(Boolean)) this.last = findingsOf(source);
+  }
+
+  press(layer, word) {
+    const own = (patch) => patch.label[layer.field];
+    const waiting = this.waiting[layer.field];
+    const only = (findingFor) => (patch, other) => (other === layer ? findingFor(patch) : undefined);
+    const captioned = this.open.filter(own);
+    if (layer.terms.includes(word)) {
+      this.waiting[layer.field] = [];
+      this.caption(title(word), this.open, only((patch) => composed(layer, [...modifiersOf(layer, own(patch)), ...waiting], word)));
+    } else if (captioned.length) {
+      const added = captioned.every((patch) => modifiersOf(layer, own(patch)).includes(word)) ? [] : [word];
+      const others = (patch) => modifiersOf(layer, own(patch)).filter((other) => other !== word);
+      this.caption(added.length ? title(word) : `Not ${word}`, captioned,
+        only((patch) => composed(layer, [...others(patch), ...added], termOf(layer, own(patch)))));
+    } else {
+      const rivals = layer.modifiers.find((group) => group.includes(word));
+      this.waiting[layer.field] = [...waiting.filter((other) => !rivals.includes(other)), ...(waiting.includes(word) ? [] : [word])];
+    }
+    this.onChange();
+  }
+
+  spread(from, layer) {
+    const finding = from.label[layer.field];
+    if (finding && !from.label[REJECTED]) this.caption(title(finding), this.open, (_, other) => (other === layer ? finding : undefined));
+  }
+
+  accept() {
+    this.caption("Accepted", this.selected.filter((patch) => !patch.label[REJECTED]), (patch, layer) => {
+      const suggested = this.suggestions.findingFor(patch, layer);
+      const modifiers = [...modifiersOf(layer, suggested), ...this.waiting[layer.field]];
+      return patch.label[layer.field] || composed(layer, modifiers, termOf(layer, suggested));
+    });
+    this.moveOn();
+  }
+
+  repeat() {
+    const { last } = this;
+    if (!last) return;
+    this.caption("Repeated", this.open, (_, layer) => last[layer.field] || undefined);
+    this.moveOn();
+  }
+
+  reject() {
+    const isBack = this.selected.every((patch) => patch.label[REJECTED]);
+    this.commit(isBack ? "No longer rejected" : "Rejected",
+      this.selected.map((patch) => [patch, REJECTED, isBack ? "" : patch.label[REJECTED] || NOT_EPIDERMIS]));
+    if (!isBack) this.moveOn();
+  }
+
+  clear() {
+    this.caption("Cleared", this.selected, () => "");
+  }
+
+  undo() {
+    this.reverse(this.done, this.undone, "Undone");
+  }
+
+  redo() {
+    this.reverse(this.undone, this.done, "Redone");
+  }
+
+  reverse(from, to, what) {
+    const step = from.pop();
+    if (!step) return;
+    const changes = step.changes.map((change) => ({ ...change, was: change.now, now: change.was }));
+    to.push({ ...step, changes });
+    this.said = `${what}. ${step.said}`;
+    this.labels.change(changes);
+    this.select(...step.place);
+  }
+}

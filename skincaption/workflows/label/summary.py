@@ -1,0 +1,47 @@
+"""Keeps the summary.csv of a description in step with what a person corrects and rejects."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from skincaption.data.tables import read_table, write_table
+from skincaption.text.vocabulary import Vocabulary
+from skincaption.workflows import lengths
+from skincaption.workflows.label.layout import numbers
+from skincaption.workflows.label.rows import REJECTED, Label, RowForm, cells_of
+
+
+def renew_summary(
+    manifest: Path, rows: pd.DataFrame, labels: Sequence[Label], form: RowForm, vocabulary: Vocabulary
+) -> None:
+    """A person's finding stands in place of the model's. A summary that is not as we write it is left alone."""
+    path = manifest.with_name("summary.csv")
+    if manifest.name != "manifest.csv" or not path.exists() or "length_um" not in rows:
+        return
+    earlier = read_table(path, "slide")
+    if list(earlier) != lengths.COLUMNS or not set(earlier["layer"]) <= set(form.fields):
+        return
+    layers = [layer for layer in vocabulary.layers if layer.name in set(earlier["layer"])]
+    whole = numbers(earlier, "millimetres").groupby([earlier["slide"], earlier["layer"]], sort=False).sum()
+    whole = 1000 * whole.groupby("slide", sort=False).median()
+    if not layers or set(rows["slide"]) != set(whole.index):
+        return
+
+    patches = []
+    columns = (
+        cells_of(rows, name).tolist() for name in ("slide", "model_caption", "doubtful", "flag", "unsure")
+    )
+    for label, length, slide, caption, doubtful, flag, unsure in zip(
+        labels, numbers(rows, "length_um").fillna(0), *columns, strict=True
+    ):
+        own = dict(zip(form.fields, label, strict=True))
+        counted = {
+            name: own[name]
+            or lengths.counted_as(finding, doubtful == "yes", bool(flag), name in unsure.split())
+            for name, finding in zip(form.fields, form.split(caption)[0], strict=False)
+        }
+        patches.append(
+            (slide, length, dict.fromkeys(counted, lengths.REJECTED) if own[REJECTED] else counted)
+        )
+    write_table(lengths.millimetres(patches, layers, whole.to_dict()), path)

@@ -1,0 +1,164 @@
+// The slide, with a band of colour beside its epidermis. Close up, the patches are laid over it in full detail.
+//
+// A slide has `size`, `patches` and, if it is in microns, `picture` and `lines`. A patch is drawn if it has a
+// `stretch` of the line; it may have `corners`, and `angle`, which is where its keratin faces.
+const BAND_PX = 7;
+const DETAIL_FROM_PX = 56;
+const MOST_DETAILED = 400;
+
+class SlideMap {
+  constructor(colourOf) {
+    this.colourOf = colourOf;
+    this.parts = Object.fromEntries(["picture", "detail", "lines", "band"].map((name) => [name, svg("g", { class: name })]));
+    this.frame = svg("path", { class: "frame" });
+    this.world = svg("g", {}, ...Object.values(this.parts), this.frame);
+    this.ruler = svg("g", { class: "ruler" });
+    this.drawing = svg("svg", { role: "img", "aria-label": "The slide, with its epidermis coloured by finding" },
+      this.world, this.ruler);
+  }
+
+  // Fills `box`, and answers the mouse and fingers.
+  attach(box, { choose, tip }) {
+    const zoom = (factor) => this.zoom(factor, this.onScreen(this.chosen) ?? [this.width / 2, this.height / 2]);
+    const toggle = html("input", { type: "checkbox", checked: "", onchange: () => box.classList.toggle("bare") });
+    box.append(this.drawing, html("div", { class: "tools" },
+      html("label", {}, toggle, "Band"),
+      button("+", "Zoom in", () => zoom(2)), button("−", "Zoom out", () => zoom(0.5)),
+      button("Fit", "Show the whole slide", () => this.fit())));
+    addGestures(this.drawing, {
+      zoom: (factor, point) => this.zoom(factor, point),
+      pan: (right, down) => this.moveTo(this.x - right / this.scale, this.y - down / this.scale),
+      tap: (point) => this.patchAt(point) && choose(this.patchAt(point)),
+    });
+    addTip(this.drawing, (event) => {
+      const patch = this.patchAt(pointIn(this.drawing, event));
+      this.drawing.style.cursor = patch ? "pointer" : "";
+      return patch && tip(patch);
+    });
+    const measure = () => box.clientWidth && this.resize(box.clientWidth, box.clientHeight);
+    new ResizeObserver(measure).observe(box);
+    measure();
+    return this;
+  }
+
+  resize(width, height) {
+    const isWhole = this.slide && !(this.scale > this.leastScale);
+    Object.assign(this, { width, height });
+    this.drawing.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    if (isWhole) this.fit();
+    else if (this.slide) this.moveTo(this.x, this.y);
+  }
+
+  show(slide) {
+    const [width, height] = slide.size;
+    const { picture, lines, detail } = this.parts;
+    Object.assign(this, { slide, placed: slide.patches.filter((patch) => patch.stretch), tiles: new Map() });
+    picture.replaceChildren(slide.picture ? svg("image", { href: slide.picture, width, height, preserveAspectRatio: "none" }) : "");
+    lines.replaceChildren(svg("path", { d: (slide.lines ?? []).map((line) => `M${line.join(" ")}`).join("") }));
+    detail.replaceChildren();
+    this.fit();
+  }
+
+  get leastScale() {
+    return Math.min((this.width - 24) / this.slide.size[0], (this.height - 24) / this.slide.size[1]);
+  }
+
+  fit() {
+    this.scale = this.leastScale;
+    this.moveTo(this.slide.size[0] / 2, this.slide.size[1] / 2);
+    this.paint();
+  }
+
+  zoom(factor, point) {
+    const [x, y] = this.toSlide(point);
+    this.scale = clamp(this.scale * factor, this.leastScale, Math.max(3, this.leastScale));
+    this.moveTo(x - (point[0] - this.width / 2) / this.scale, y - (point[1] - this.height / 2) / this.scale);
+    this.paint();
+  }
+
+  moveTo(x, y) {
+    [this.x, this.y] = [clamp(x, 0, this.slide.size[0]), clamp(y, 0, this.slide.size[1])];
+    this.world.setAttribute("transform", `translate(${this.toScreen([0, 0])}) scale(${this.scale})`);
+    this.drawDetail();
+  }
+
+  toScreen([x, y]) {
+    return [(x - this.x) * this.scale + this.width / 2, (y - this.y) * this.scale + this.height / 2];
+  }
+
+  toSlide([x, y]) {
+    return [(x - this.width / 2) / this.scale + this.x, (y - this.height / 2) / this.scale + this.y];
+  }
+
+  onScreen(patch, margin = 0) {
+    if (!patch?.stretch) return undefined;
+    const [x, y] = this.toScreen(middleOf(patch.stretch));
+    return x > -margin && x < this.width + margin && y > -margin && y < this.height + margin ? [x, y] : undefined;
+  }
+
+  // The band runs outside the keratin, so that it hides no epidermis.
+  bandOf(patch) {
+    if (!patch.corners) return patch.stretch;
+    const [lift, turn] = [0.42 * sideOf(patch) + BAND_PX / 2 / this.scale, (patch.angle * Math.PI) / 180];
+    return patch.stretch.map(([x, y]) => [Math.round(x - lift * Math.sin(turn)), Math.round(y - lift * Math.cos(turn))]);
+  }
+
+  patchAt(point) {
+    const [x, y] = this.toSlide(point);
+    const gapTo = (points) => Math.hypot(middleOf(points)[0] - x, middleOf(points)[1] - y);
+    const gaps = this.placed.map((patch) => Math.min(gapTo(patch.stretch), gapTo(this.bandOf(patch))));
+    const nearest = indexOfLeast(gaps);
+    const patch = this.placed[nearest];
+    return patch && gaps[nearest] < Math.max(16 / this.scale, sideOf(patch) / 2) ? patch : undefined;
+  }
+
+  paint() {
+    if (!this.slide) return;
+    const shapeOf = (patch) => `M${this.bandOf(patch).join(" ")}`;
+    this.parts.band.replaceChildren(...pathsByColour(this.placed, this.colourOf, shapeOf, "stroke"));
+    this.parts.band.setAttribute("stroke-width", BAND_PX);
+    this.drawFrame();
+    this.ruler.replaceChildren();
+    if (!this.slide.picture) return;
+    const microns = roundStep(this.width / 5 / this.scale);
+    this.ruler.append(
+      svg("rect", { x: 10, y: this.height - 12, width: microns * this.scale, height: 3 }),
+      svg("text", { x: 10, y: this.height - 17 }, microns < 1000 ? `${microns} µm` : `${microns / 1000} mm`));
+  }
+
+  mark(patch) {
+    this.chosen = patch;
+    if (!this.slide) return;
+    if (patch.stretch && this.scale > this.leastScale && !this.onScreen(patch, -30)) this.moveTo(...middleOf(patch.stretch));
+    this.drawFrame();
+  }
+
+  // A patch too small to see gets a ring.
+  drawFrame() {
+    const patch = this.chosen;
+    let shape = "";
+    if (patch?.corners && sideOf(patch) * this.scale > 18) shape = `M${patch.corners.join(" ")}Z`;
+    else if (patch?.stretch) {
+      const [[x, y], r] = [middleOf(patch.stretch), 10 / this.scale];
+      shape = `M${x - r},${y}a${r},${r} 0 1 0 ${2 * r},0a${r},${r} 0 1 0 ${-2 * r},0`;
+    }
+    this.frame.setAttribute("d", shape);
+  }
+
+  drawDetail() {
+    const isNear = (patch) => sideOf(patch) * this.scale > DETAIL_FROM_PX && this.onScreen(patch, sideOf(patch) * this.scale);
+    const tiles = new Map(this.placed.filter(isNear).slice(0, MOST_DETAILED).map((patch) =>
+      [patch, this.tiles.get(patch) ?? this.parts.detail.appendChild(tileOf(patch))]));
+    for (const [patch, tile] of this.tiles) if (!tiles.has(patch)) tile.remove();
+    this.tiles = tiles;
+    this.parts.lines.style.display = tiles.size ? "none" : "";
+  }
+}
+
+const middleOf = (points) => points[points.length >> 1];
+const sideOf = ({ corners }) => (corners ? Math.hypot(corners[1][0] - corners[0][0], corners[1][1] - corners[0][1]) : 0);
+
+function tileOf({ image, corners: [[x, y], right, , below] }) {
+  const transform = `matrix(${[right[0] - x, right[1] - y, below[0] - x, below[1] - y, x, y]})`;
+  return svg("image", { href: image, width: 1, height: 1, preserveAspectRatio: "none", transform });
+}
