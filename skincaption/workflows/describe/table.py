@@ -18,6 +18,7 @@ def with_readings(
 ) -> pd.DataFrame:
     """`model_caption` repeats the caption, so that one that nobody has corrected can be told."""
     texts, lengths = [reading.text for reading in readings], [place.length_um for place in places]
+    patches = patches.assign(doubtful=["yes" * place.is_doubtful for place in places])
     parts = [
         patches.assign(caption=texts, length_um=lengths, model_caption=texts).round({"length_um": 1}),
         pd.DataFrame({"flag": list(map(_flag, readings, places))}),

@@ -23,18 +23,17 @@ def renew_summary(
     if list(earlier) != lengths.COLUMNS or not set(earlier["layer"]) <= set(form.fields):
         return
     layers = [layer for layer in vocabulary.layers if layer.name in set(earlier["layer"])]
-    whole = numbers(earlier, "millimetres").groupby([earlier["slide"], earlier["layer"]], sort=False).sum()
-    whole = 1000 * whole.groupby("slide", sort=False).median()
-    if not layers or set(rows["slide"]) != set(whole.index):
+    rest, microns = earlier[earlier["finding"] == lengths.NO_PATCH], numbers(rows, "length_um").fillna(0)
+    uncut = 1000 * numbers(rest, "millimetres").groupby(rest["slide"], sort=False).first()
+    if not layers or set(rows["slide"]) != set(uncut.index):
         return
+    whole = uncut + microns.groupby(rows["slide"]).sum().reindex(uncut.index)
 
     patches = []
     columns = (
         cells_of(rows, name).tolist() for name in ("slide", "model_caption", "doubtful", "flag", "unsure")
     )
-    for label, length, slide, caption, doubtful, flag, unsure in zip(
-        labels, numbers(rows, "length_um").fillna(0), *columns, strict=True
-    ):
+    for label, length, slide, caption, doubtful, flag, unsure in zip(labels, microns, *columns, strict=True):
         own = dict(zip(form.fields, label, strict=True))
         counted = {
             name: own[name]

@@ -100,7 +100,7 @@ def test_labelling_corrects_the_summary_and_keeps_rejected_patches_out(out, tmp_
     manifest, before = LiveManifest(folder / "manifest.csv", VOCABULARY), epidermis_of_a(folder)
     images = list(manifest.snapshot().rows["image"])
     manifest.apply([Change(images[0], "note", "", "Nothing that counts")])
-    assert epidermis_of_a(folder).to_dict() == pytest.approx(before.to_dict(), abs=2e-3)
+    assert epidermis_of_a(folder).to_dict() == before.to_dict()
     manifest.apply(
         [Change(images[0], "rejected", "", "ink"), Change(images[FLAGGED], "epidermis", "", "normal")]
     )
