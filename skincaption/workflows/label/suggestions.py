@@ -54,14 +54,14 @@ class Suggester:
         try:
             self._opinions = recorded(self._manifest.snapshot().rows, self._manifest.form)
             self._publish(self._manifest.snapshot())
-            from skincaption.inference.model import as_model
-
-            self._keep_up(as_model(self._model))
+            self._keep_up()
         except Exception as error:  # whatever the model's fault, labelling goes on, and the page says why
             self._latest = self._latest | {"version": -1, "status": f"The model has stopped: {error}"}
 
-    def _keep_up(self, model: "Model") -> None:
-        published, learning_s = None, 0.0
+    def _keep_up(self) -> None:
+        from skincaption.inference.model import as_model
+
+        model, published, learning_s = as_model(self._model), None, 0.0
         while not self._stopping.is_set():
             try:
                 now = self._manifest.snapshot()

@@ -91,6 +91,7 @@ class Strip {
     this.slide = slide;
     this.columns.clear();
     this.tissue.replaceChildren();
+    this.scroller.scrollLeft = 0;
     this.box.style.setProperty("--height", `${this.height}px`);
     this.box.style.setProperty("--pitch", `${this.pitch}px`);
     this.roll.style.width = `${slide.patches.length * this.pitch}px`;
