@@ -104,7 +104,7 @@ class Editor {
   }
 
   repeat() {
-    const { last } = this;
+    const last = this.last ?? patches.slice(0, this.patch.number).map(findingsOf).findLast((findings) => findings.some(Boolean));
     if (!last) return;
     this.caption("Repeated", this.open, (_, layer) => last[layer.field] || undefined);
     this.moveOn();

@@ -8,7 +8,7 @@ patches.forEach((patch, number) => Object.assign(patch, { number, image: `image?
 data.layers.forEach((layer, field) => (layer.field = field));
 
 const findingsOf = (patch) => patch.label.slice(0, REJECTED);
-const isDone = (patch) => Boolean(patch.label[REJECTED]) || findingsOf(patch).every(Boolean);
+const isDone = (patch) => Boolean(patch.label[REJECTED]) || patch.label.indexOf("") >= REJECTED;
 
 class Labels {
   constructor(onChange) {

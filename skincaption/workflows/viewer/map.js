@@ -5,6 +5,7 @@
 const BAND_PX = 7;
 const DETAIL_FROM_PX = 56;
 const MOST_DETAILED = 400;
+const PIECE = 50;
 
 class SlideMap {
   constructor(colourOf) {
@@ -52,7 +53,7 @@ class SlideMap {
   show(slide) {
     const [width, height] = slide.size;
     const { picture, lines, detail } = this.parts;
-    Object.assign(this, { slide, placed: slide.patches.filter((patch) => patch.stretch), tiles: new Map() });
+    Object.assign(this, { slide, placed: slide.patches.filter((patch) => patch.stretch), tiles: new Map(), painted: null });
     picture.replaceChildren(slide.picture ? svg("image", { href: slide.picture, width, height, preserveAspectRatio: "none" }) : "");
     lines.replaceChildren(svg("path", { d: (slide.lines ?? []).map((line) => `M${line.join(" ")}`).join("") }));
     detail.replaceChildren();
@@ -114,8 +115,16 @@ class SlideMap {
 
   paint() {
     if (!this.slide) return;
-    const shapeOf = (patch) => `M${this.bandOf(patch).join(" ")}`;
-    this.parts.band.replaceChildren(...pathsByColour(this.placed, this.colourOf, shapeOf, "stroke"));
+    if (this.painted?.scale !== this.scale) this.painted = { scale: this.scale, pieces: [] };
+    // In pieces, so that a change to one patch does not have thousands drawn again.
+    const { pieces } = this.painted;
+    if (!pieces.length) this.parts.band.replaceChildren();
+    for (let at = 0; at * PIECE < this.placed.length; at++) {
+      const own = this.placed.slice(at * PIECE, (at + 1) * PIECE);
+      const piece = (pieces[at] ??= { group: this.parts.band.appendChild(svg("g")) });
+      if (piece.colours === (piece.colours = own.map(this.colourOf).join())) continue;
+      piece.group.replaceChildren(...pathsByColour(own, this.colourOf, (patch) => `M${this.bandOf(patch).join(" ")}`, "stroke"));
+    }
     this.parts.band.setAttribute("stroke-width", BAND_PX);
     this.drawFrame();
     this.ruler.replaceChildren();

@@ -1,42 +1,52 @@
-// All of a slide's tracks at a glance. `look` gives a patch's colour in a layer, and whether it is only suggested.
-function trackShapes(slide, layers, look) {
-  return layers.flatMap((layer, row) => {
-    const colourOf = (patch) => {
-      const { colour, kind } = look(patch, layer);
-      return colour && (kind === "suggested" ? `${colour}44` : colour);
-    };
-    return pathsByColour(slide.patches, colourOf, (_, index) => `M${index},${row}h1v0.85h-1Z`, "fill");
-  });
-}
+// All of a slide's tracks at a glance. It shows which part the strip has in view, and leads to any other.
+const OVERVIEW_PX = { widest: 4000, track: 8 };
 
-// Shows which part of the slide the strip has in view, and leads to any other.
 class Overview {
   constructor({ layers, look, choose, tip }) {
-    Object.assign(this, { layers, look });
-    this.tracks = svg("g", { "shape-rendering": "crispEdges" });
-    this.window = svg("rect", { class: "window", height: "100%" });
-    this.drawing = svg("svg", { class: "overview", preserveAspectRatio: "none", role: "img",
-      "aria-label": "The findings along the whole slide" }, this.tracks, this.window);
+    Object.assign(this, { layers, look, canvas: html("canvas"), window: html("div", { class: "window" }) });
+    this.box = html("div", { class: "overview", role: "img", "aria-label": "The findings along the whole slide" },
+      this.canvas, this.window);
     const patchAt = (event) => {
       const { patches } = this.slide;
-      const share = pointIn(this.drawing, event)[0] / this.drawing.getBoundingClientRect().width;
+      const share = pointIn(this.box, event)[0] / this.box.clientWidth;
       return patches[clamp(Math.floor(share * patches.length), 0, patches.length - 1)];
     };
-    this.drawing.onpointerdown = (event) => {
-      this.drawing.setPointerCapture(event.pointerId);
+    this.box.onpointerdown = (event) => {
+      this.box.setPointerCapture(event.pointerId);
       choose(patchAt(event), event.shiftKey);
     };
-    this.drawing.onpointermove = (event) => this.drawing.hasPointerCapture(event.pointerId) && choose(patchAt(event), event.shiftKey);
-    addTip(this.drawing, (event) => tip(patchAt(event)));
+    this.box.onpointermove = (event) => this.box.hasPointerCapture(event.pointerId) && choose(patchAt(event), event.shiftKey);
+    addTip(this.box, (event) => tip(patchAt(event)));
   }
 
+  // A column of pixels for each patch, which the browser stretches.
   paint(slide) {
-    this.slide = slide;
-    this.drawing.setAttribute("viewBox", `0 0 ${slide.patches.length} ${Math.max(this.layers.length - 0.15, 1)}`);
-    this.tracks.replaceChildren(...trackShapes(slide, this.layers, this.look));
+    const { patches } = (this.slide = slide);
+    const { track } = OVERVIEW_PX;
+    const [width, height] = [Math.min(patches.length, OVERVIEW_PX.widest), Math.max(this.layers.length * track - 1, 1)];
+    const picture = new ImageData(width, height);
+    this.layers.forEach((layer, row) => {
+      const top = 4 * width * row * track;
+      for (let x = 0; x < width; x++) {
+        const { colour, kind } = this.look(patches[Math.floor((x * patches.length) / width)], layer);
+        if (!colour) continue;
+        picture.data.set(channelsOf(colour), top + 4 * x);
+        picture.data[top + 4 * x + 3] = kind === "suggested" ? 70 : 255;
+      }
+      for (let y = 1; y < track - 1; y++) picture.data.copyWithin(top + 4 * width * y, top, top + 4 * width);
+    });
+    Object.assign(this.canvas, { width, height }).getContext("2d").putImageData(picture, 0, 0);
   }
 
   frame(first, count) {
-    filled(this.window, { x: first, width: Math.min(count, this.slide.patches.length - first) });
+    const percent = (patches) => `${Math.min((100 * patches) / this.slide.patches.length, 100)}%`;
+    Object.assign(this.window.style, { left: percent(first), width: percent(count) });
   }
+}
+
+const knownChannels = new Map();
+
+function channelsOf(colour) {
+  if (!knownChannels.has(colour)) knownChannels.set(colour, [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16)));
+  return knownChannels.get(colour);
 }

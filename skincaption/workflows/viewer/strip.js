@@ -17,7 +17,7 @@ class Strip {
     this.roll = html("div", { class: "roll" }, this.tissue, ...this.tracks, this.selection, this.cursor);
     this.scroller = html("div", { class: "scroller", tabindex: -1, onscroll: () => this.drawInView() }, this.roll);
     box.append(
-      html("div", { class: "hint" }, "Whole slide"), this.overview.drawing,
+      html("div", { class: "hint" }, "Whole slide"), this.overview.box,
       html("div", { class: "names" },
         html("div", { class: "sizes" },
           button("+", "Enlarge the strip", () => this.enlarge(1)), button("−", "Shrink the strip", () => this.enlarge(-1))),
@@ -152,6 +152,6 @@ class Strip {
 }
 
 function isDark(colour) {
-  const [red, green, blue] = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
+  const [red, green, blue] = channelsOf(colour);
   return 0.3 * red + 0.59 * green + 0.11 * blue < 135;
 }
