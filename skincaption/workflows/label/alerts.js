@@ -20,7 +20,7 @@ function drawAlerts(labels) {
   const example = ({ image, field, was, now }) => (patchNamed.has(image)
     ? `The ${field} of ${image} is now “${was}”, and yours was “${now}”.` : `${image} is no longer in the manifest.`);
   byId("alerts").replaceChildren(...[
-    isShut && alert("`skincaption label` was started again. Open its new address, which also saves what is waiting here."),
+    isShut && alert("The command was started again. Open its new address, which also saves what is waiting here."),
     !isShut && fault !== null && alert(`${fault} Your changes wait in this browser.`),
     refused.length > 0 && alert(
       `${counted(refused.length, "change")} met one from another tab or program. ${example(refused[0])}`,

@@ -57,14 +57,15 @@ class Labels {
       if (this.fault !== null) return false;
       answer = await response.json();
     } catch {
-      this.fault = "`skincaption label` does not answer. Start it again on the same port, and open its new address.";
+      this.fault = "The server does not answer. Run skincaption label again on the same port, and open its new address.";
       return false;
     }
     this.outbox.drop(changes.length);
     this.refused = this.refused.concat(answer.refused);
     const state = answer.state ?? this.state;
     if (state.layout === this.state.layout) this.take(state);
-    else if (!this.outbox.changes.length && !this.refused.length) location.reload();
+    // Patches have come or gone. The promise never settles, so that a slow reload is not begun again.
+    else if (!this.outbox.changes.length && !this.refused.length) await new Promise(() => location.reload());
     return Boolean(answer.state) || changes.length > 0;
   }
 }

@@ -38,7 +38,7 @@ function warningOf(patch) {
   if (patch.label[REJECTED]) return `Rejected: ${patch.label[REJECTED]}`;
   if (isDone(patch)) return "";
   if (patch.doubtful) return "The tracing is doubtful here. Is this epidermis?";
-  return suggestions.flagFor(patch) && `Flagged by the model: ${suggestions.flagFor(patch)}.`;
+  return suggestions.flagFor(patch) && `Flagged: ${suggestions.flagFor(patch)}.`;
 }
 
 const palette = new Palette(byId("palette"), editor);
