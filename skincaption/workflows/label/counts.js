@@ -18,9 +18,10 @@ function drawCounts(unchecked) {
       ...given.map(([finding, count]) => line(layer.colours[finding], finding, count)),
       !given.length && html("div", { class: "hint" }, "None yet"));
   };
-  byId("counts").replaceChildren(html("div", {},
+  const counts = html("div", {},
     ...data.layers.map(ofLayer),
     kept.length < patches.length && html("p", {}, line("#111111", "Rejected", patches.length - kept.length)),
     unchecked > 0 && html("p", { class: "hint" },
-      `${counted(unchecked, "row")} of the manifest still ${unchecked === 1 ? "has" : "have"} the model's caption.`)));
+      `${counted(unchecked, "row")} of the manifest still ${unchecked === 1 ? "has" : "have"} the model's caption.`));
+  if (!counts.isEqualNode(byId("counts").firstChild)) byId("counts").replaceChildren(counts);
 }

@@ -133,7 +133,11 @@ class Strip {
         class: patches[index].afterGap ? "after-gap" : "" }))]));
     for (const [index, column] of this.columns) if (!columns.has(index)) column.remove();
     this.columns = columns;
-    this.layers.forEach((layer, row) => this.tracks[row].replaceChildren(...this.runs(inView, layer)));
+    this.tracks.forEach((track, row) => {
+      const runs = this.runs(inView, this.layers[row]);
+      const isSame = runs.length === track.children.length && runs.every((run, at) => run.isEqualNode(track.children[at]));
+      if (!isSame) track.replaceChildren(...runs);
+    });
   }
 
   // Neighbours that look alike share one cell, which has room for the finding's name.
