@@ -1,31 +1,39 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tracing graphs takes one core, so two test processes with a thread each beat one with two.
+PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 # Without its bytecode, each new process takes some 15 s longer to import TensorFlow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint browser
+.PHONY: demo quick test lint browser
 
 demo: .venv/installed
 	$(BIN)/skincaption demo --out demo
 
-# Tracing graphs takes one core, so two test processes with a thread each beat one with two.
-test: lint browser
-	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder --durations 15
+quick: lint
+	$(PYTEST) -m "not slow"
 
-lint: .venv/installed
+test: lint browser
+	$(PYTEST) --durations 15
+
+lint: .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The report is tested in Chromium: the system's if there is one, Debian's if we may install it, else Playwright's.
-browser: .venv/installed
+# The pages are tested in Chromium: the system's if there is one, Debian's if we may install it, else Playwright's.
+browser: .venv/tools
 	command -v chromium || (test -w /var/lib/apt && apt-get -qq update && apt-get -qq install chromium >/dev/null) \
 		|| $(BIN)/playwright install chromium
 
 .venv/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
+	$(BIN)/python -c "import skincaption.workflows.describe" 2>/dev/null # compiles what the first run would wait for
+	touch $@
+
+.venv/tools: .venv/installed
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[test]"
-	$(BIN)/python -c "import skincaption.workflows.describe" # compiles what the first run would wait for
 	touch $@

@@ -14,10 +14,10 @@ import pandas as pd
 
 import skincaption as sc
 from skincaption.data.images import read_batches, tile
-from skincaption.inference.concepts import NEITHER, concept_classes
+from skincaption.inference.concept_fitting import NEITHER, concept_classes
 from skincaption.metrics.agreement import binary_scores
 from skincaption.metrics.pixels import code_usage
-from skincaption.settings.config import CaptionerSettings, ConceptSettings, VQGANSettings
+from skincaption.settings.sections import CaptionerSettings, ConceptSettings, VQGANSettings
 from skincaption.workflows.evaluate.captions import evaluate_captions
 from skincaption.workflows.evaluate.selection import select
 from skincaption.workflows.evaluate.summary import _captions
@@ -39,7 +39,9 @@ def on_test_images(model: sc.Model, data: Path, out: Path) -> None:
     )
     tile([images[::70], copies[::70]]).save(out / "reconstructions.png")
     for name, views in {"upright": images, "upside down": images[:, ::-1]}.items():
-        print(f"Flagged, {name}: {np.mean([bool(flag) for flag in model._flags(views)]):.1%}")
+        print(
+            f"Flagged, {name}: {np.mean([bool(flag) for flag in (one.flag for one in model.caption(views))]):.1%}"
+        )
     scores, findings = model.concept_scores(images), selection.manifest.findings.loc[selection.rows.index]
     for name, definition in ConceptSettings().define.items():
         classes = concept_classes(definition, findings, selection.manifest.vocabulary)
@@ -54,7 +56,7 @@ def on_real_images(model: sc.Model, data: Path, out: Path) -> None:
     for name, mpp in REAL_SLIDES.items():
         table = sc.describe(data / "slides" / name, out / Path(name).stem, mpp=mpp, model=model)
         print(name, *(table[column].value_counts().to_dict() for column in ("epidermis", "dermis", "flag")))
-    flags = pd.Series(model._flags(sorted((data / "medpix/images").iterdir())))
+    flags = pd.Series([one.flag for one in model.caption(sorted((data / "medpix/images").iterdir()))])
     print("MedPix flags:", flags.value_counts(dropna=False).to_dict())
 
 

@@ -10,6 +10,7 @@ _HOMES = {
     "Caption": "inference.captioning",
     "Concept": "inference.concepts",
     "Edit": "inference.edit",
+    "Evaluation": "workflows.evaluate",
     "InputError": "core.errors",
     "Model": "inference.model",
     "ModelError": "core.errors",
@@ -25,6 +26,7 @@ _HOMES = {
     "explore": "workflows.explore",
     "export": "workflows.export",
     "extract_patches": "slides",
+    "label": "workflows.label",
     "load": "inference.model",
     "train": "workflows.train.run",
 }
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
     from skincaption.core.errors import SkinCaptionError as SkinCaptionError
     from skincaption.core.errors import TrainingError as TrainingError
     from skincaption.inference.captioning import Caption as Caption
-    from skincaption.inference.concepts import Concept as Concept
+    from skincaption.inference.concept_fitting import Concept as Concept
     from skincaption.inference.edit import Edit as Edit
     from skincaption.inference.model import Model as Model
     from skincaption.inference.model import load as load
@@ -47,9 +49,11 @@ if TYPE_CHECKING:
     from skincaption.workflows.check import check as check
     from skincaption.workflows.demo import demo as demo
     from skincaption.workflows.describe import describe as describe
+    from skincaption.workflows.evaluate import Evaluation as Evaluation
     from skincaption.workflows.evaluate import evaluate as evaluate
     from skincaption.workflows.explore import explore as explore
     from skincaption.workflows.export import export as export
+    from skincaption.workflows.label import label as label
     from skincaption.workflows.train.run import train as train
 
 

@@ -18,7 +18,15 @@ _Layers = list[list[np.ndarray]]
 
 
 def load_vqvae(path: PathLike) -> VQVAE:
-    """For `x` in [-1, 1]: `vqvae(x)`, `vqvae.encoder(x)` and `vqvae.encode(x)`."""
+    """For `x` in [-1, 1]: `vqvae(x)`, `vqvae.encoder(x)` and `vqvae.encode(x)`.
+
+    Args:
+        path: The authors' .h5 file of a VQ-VAE, which takes (batch, 256, 256, 3).
+
+    Example:
+        >>> load_vqvae("vqvae.h5").encode(np.zeros((1, 64, 64, 3), "float32")).ndim
+        3
+    """
 
     def create(layers: _Layers) -> VQVAE:
         encoder, (codebook,), _ = layers
@@ -30,7 +38,15 @@ def load_vqvae(path: PathLike) -> VQVAE:
 
 
 def load_discriminator(path: PathLike) -> PatchGAN:
-    """`discriminator(x)` gives one logit per image."""
+    """`discriminator(x)` gives one logit per image.
+
+    Args:
+        path: The authors' .h5 file of a PatchGAN.
+
+    Example:
+        >>> load_discriminator("discriminator.h5")(np.zeros((1, 64, 64, 3), "float32")).shape
+        TensorShape([1, 1])
+    """
 
     def create(layers: _Layers) -> PatchGAN:
         return PatchGAN(layers[0][0].shape[3], (len(layers) - 3) // 2, average_logits=True)
@@ -41,7 +57,15 @@ def load_discriminator(path: PathLike) -> PatchGAN:
 def load_captioner(path: PathLike, heads: int = 1) -> CaptionTransformer:
     """`captioner((codes, tokens))` gives logits, and `captioner.generate(codes)` token ids.
 
-    The file does not record `heads`; the published model has one. Its vocabulary was not published.
+    The vocabulary of the published model was not published with it.
+
+    Args:
+        path: The authors' .h5 file of a transformer.
+        heads: The file does not record them; the published model has one.
+
+    Example:
+        >>> load_captioner("captioner.h5")((np.ones((1, 256), int), np.array([[2, 7]]))).shape
+        TensorShape([1, 2, 250])
     """
 
     def create(layers: _Layers) -> CaptionTransformer:

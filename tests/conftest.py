@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import sys
 from pathlib import Path
@@ -10,12 +11,14 @@ from hypothesis import settings
 
 import skincaption as sc
 from skincaption.cli import main
+from skincaption.store import locations
 from skincaption.store.stages import STAGES
 from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as the command line does
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # on so few points, compiling UMAP costs more than it saves
+
+FIRST_STAGES = ("vqgan", "captioner", "features", "concepts", "familiarity", "arae", "alignment")
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -80,7 +83,11 @@ def pytest_collection_finish():
         device = tf.config.list_physical_devices("CPU")[0]
         tf.config.set_logical_device_configuration(device, [tf.config.LogicalDeviceConfiguration()] * 2)
         tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
+        sys.modules["keras"].config.disable_traceback_filtering()
         optimise_graphs(False)
+    # Graphs are millions of small objects, among which the collector would keep looking in vain.
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 50)
 
 
 def optimise_graphs(is_on):
@@ -132,6 +139,27 @@ def micro_run(micro_manifest, micro_config, once):
 
 
 @pytest.fixture(scope="session")
+def shipped():
+    return sc.load("shipped-2")
+
+
+@pytest.fixture
+def micro_as_shipped(micro_run):
+    """For tests of what surrounds a model, which the real one would only slow down."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(locations, "SHIPPED", micro_run / "model")
+        yield patch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setattr("platformdirs.user_cache_path", lambda _: cache)
+        yield
+
+
+@pytest.fixture(scope="session")
 def skin_manifest(tmp_path_factory):
     return write_patches(tmp_path_factory.mktemp("skin"), 1200, size=64)
 
@@ -141,7 +169,9 @@ def skin_model(skin_manifest, tmp_path_factory):
     """`tiny`, trained for long enough to have learnt something."""
     optimise_graphs(True)
     try:
-        return sc.train(skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=STAGES)
+        return sc.train(
+            skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=[*FIRST_STAGES]
+        )
     finally:
         optimise_graphs(False)
 

@@ -54,7 +54,7 @@ def desk(tmp_path_factory, micro_manifest, micro_run):
 
 
 @pytest.fixture
-def shrunk(monkeypatch, micro_run, micro_config):
+def shrunk(monkeypatch, micro_run, micro_as_shipped):
     """Whatever a page trains is as small as the micro run, and that stands in for the shipped model."""
 
     def resolve(preset, config=None, seed=None):
@@ -62,7 +62,6 @@ def shrunk(monkeypatch, micro_run, micro_config):
         return read_bundle(micro_run / "model").settings
 
     monkeypatch.setattr("skincaption.workflows.train.run.resolve_settings", resolve)
-    monkeypatch.setattr(locations, "SHIPPED", micro_run / "model")
 
 
 def type_captions():
@@ -86,14 +85,15 @@ def run_commands(text, cli):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.stem
 )
-def test_the_code_blocks_run(page, desk, shrunk, cli, monkeypatch):
+def test_the_code_blocks_run(page, desk, shrunk, cli, monkeypatch, request):
     monkeypatch.chdir(desk)
     if (
         "tuned/model" in page.read_text()
         and "--out tuned" not in page.read_text()
         and not Path("tuned").exists()
     ):
-        pytest.skip("it goes on from the README")
+        shutil.copytree("run/model", "tuned/model")  # the page goes on from the README
+        request.addfinalizer(lambda: shutil.rmtree(desk / "tuned"))
     names = {}
     for excuse, language, text in BLOCK.findall(page.read_text()):
         if excuse:

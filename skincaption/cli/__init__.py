@@ -6,7 +6,8 @@ import sys
 
 import typer
 
-from skincaption.cli import analysis, captions, description, slides, training
+from skincaption.cli import analysis, captions, description, drawing, label, slides, training
+from skincaption.cli.quiet import QuietTensorFlow
 from skincaption.core.errors import SkinCaptionError
 
 app = typer.Typer(
@@ -21,12 +22,14 @@ for command in (description.demo, description.describe, captions.caption, slides
 app.command("import")(slides.import_captions)
 for model_command in (training.check, training.train, analysis.evaluate, analysis.explore, training.export):
     app.command()(model_command)
+app.command()(drawing.draw)
+app.command()(label.label)
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # TensorFlow leaves its faster CPU kernels off on some processors. Only here is the process ours to set up.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:  # whoever sets it wants to hear from TensorFlow
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        sys.meta_path.insert(0, QuietTensorFlow())
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
     try:
         app(prog_name="skincaption")

@@ -48,9 +48,12 @@ def caption(
     for name, result in results:
         if result.flag:
             progress.note(f"Warning: {name} is flagged as {result.flag}. Do not trust its caption.")
+        elif result.unsure:
+            progress.note(f"{name}: the model is unsure of the {' and the '.join(result.unsure)}.")
     if as_json:
         fields = [
-            {"image": p, "text": c.text, "findings": c.findings, "confidence": c.confidence, "flag": c.flag}
+            {"image": p}
+            | {key: getattr(c, key) for key in ("text", "findings", "confidence", "flag", "unsure")}
             for p, c in results
         ]
         print(json.dumps(fields, indent=2))

@@ -22,7 +22,8 @@ def train(
     stages: Annotated[
         str | None,
         typer.Option(
-            help="Some of vqgan,captioner,features,concepts,familiarity (the default) and arae,alignment."
+            help="Some of vqgan,fine,captioner,features,concepts,familiarity,prior,drawing,arae,alignment. "
+            "Default: all but the last two, as far as the preset and the data allow."
         ),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For weights, data order and dropout. Default: 0.")] = None,

@@ -1,21 +1,24 @@
 """A stored model from Keras networks: the inverse of `networks`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import keras
 
+from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.inference import networks
 from skincaption.inference.captioning import sentence_tokens
 from skincaption.inference.concepts import Concept, Concepts
+from skincaption.inference.parts import ORIGINS
 from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
 from skincaption.settings.config import resolve_settings
 from skincaption.store.bundle import Bundle, Stage, linked
 from skincaption.text.tokenizer import Tokenizer
 from skincaption.text.vocabulary import Vocabulary
 
-_NOTICE = "For research, not diagnosis. Made from parts, whose training data is not recorded."
+_NOTICE = "For research, not diagnosis. Made from parts, whose training data may not be recorded."
 _CARD = f"# skincaption model\n\n{_NOTICE} Open it with `skincaption.load`.\n"
 
 
@@ -30,7 +33,8 @@ def assemble(
 ) -> Bundle:
     """See `Model.from_parts`."""
     codes = _config(vqvae, VQVAE, "vqvae")
-    config = {"data": {"image_size": image_size}, "vqgan": _vqgan_settings(codes, image_size)}
+    config: dict[str, Any] = {"data": {"image_size": image_size}, "vqgan": _vqgan_settings(codes, image_size)}
+    config["captioner"] = {"fine_filters": None}
     stages = {"vqgan": Stage(vqvae.get_weights())}
     if captioner is not None:
         config["captioner"], stages["captioner"] = _captioner(captioner, tokenizer, vocabulary, codes)
@@ -46,8 +50,39 @@ def assemble(
         stages["features"] = Stage(autoencoder.get_weights())
     if concepts is not None:
         config["concepts"], stages["concepts"] = _concepts(concepts, autoencoder)
+    origins = [ORIGINS.get(network) for network in (vqvae, captioner, autoencoder) if network is not None]
+    if captioner is not None and (origin := ORIGINS.get(captioner)):
+        _as_in_its_model(origin, config, stages)
+    elif captioner is not None and captioner.cells:
+        progress.note(
+            "This captioner comes without its fine codes, so it will read the VQ-GAN's codes alone."
+        )
+        stages["captioner"] = replace(
+            stages["captioner"], weights=captioner.get_weights()[: -len(captioner.cells.weights)]
+        )
     settings = resolve_settings("small", config)
-    return Bundle(settings, linked(settings, stages), {"train": [], "validation": []}, _NOTICE, _CARD)
+    seen = {
+        split: sorted({image for one in origins if one for image in one.seen[split]})
+        for split in ("train", "validation")
+    }
+    credits = dict.fromkeys(
+        f"\n---\n\nSome parts came from this model:\n\n{one.card}" for one in origins if one and one.card
+    )
+    return Bundle(settings, linked(settings, stages), seen, _NOTICE, _CARD + "".join(credits))
+
+
+def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, Stage]) -> None:
+    """A captioner that was taken out of a model reads images as it did there. Its calibration holds while its
+    weights and the codes are the same."""
+    config["captioner"] = origin.settings.captioner.model_dump()
+    config["data"]["flips"] = origin.settings.data.flips
+    if origin.settings.captions_read_fine_codes:
+        config["fine"], stages["fine"] = origin.settings.fine.model_dump(), origin.stages["fine"]
+    if all(stages[name].digest == origin.stages[name].digest for name in ("vqgan", "captioner")):
+        temperatures = origin.stages["captioner"].details.get("temperatures", {})
+        stages["captioner"] = replace(
+            stages["captioner"], details={**stages["captioner"].details, "temperatures": temperatures}
+        )
 
 
 def _config(network: keras.Model, kind: type[keras.Model], name: str) -> dict[str, Any]:
@@ -92,7 +127,12 @@ def _captioner(
             "The tokenizer lacks words of the vocabulary. For free text, leave the vocabulary out."
         )
     settings = {key: sizes[key] for key in (*networks.CAPTIONER_KEYS, "vocabulary_size")}
-    settings |= {"embed_codebook": sizes["code_width"] is not None}
+    settings |= {
+        "embed_codebook": sizes["code_width"] is not None,
+        "standard_stain": False,
+        "mirror": False,
+        "fine_filters": None,
+    }
     text = {"tokens": tokenizer.tokens, "vocabulary": vocabulary.model_dump(mode="json")}
     return settings, Stage(network.get_weights(), text | {"sentences": sentences or []})
 

@@ -1,16 +1,18 @@
 """From image codes to `Caption`s."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from skincaption.core.batches import batches
 from skincaption.core.errors import InputError
+from skincaption.inference.calibration import tempered
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
+from skincaption.settings.sections import CaptionerSettings
 from skincaption.text.tokenizer import Tokenizer, padded, whole_tokens
 from skincaption.text.tokens import PADDING, UNKNOWN
 from skincaption.text.vocabulary import Vocabulary
@@ -26,10 +28,12 @@ class Caption:
     Args:
         text: The whole caption.
         findings: Layer to finding. A layer whose sentence is ungrammatical is absent.
-        confidence: Layer to the model's probability of that finding. It is not calibrated.
+        confidence: Layer to the model's probability of that finding. It is calibrated on validation
+            data, unless the first release trained the model.
         probabilities: Layer to the probability of each of its findings, given the earlier sentences.
-        flag: Why the caption should not be trusted, "unlike the training images" or "not upright"; else None.
-            Only a model with the stage "familiarity" sets it.
+        flag: Why the caption should not be trusted: "not upright", "no epidermis", or "unlike the training
+            images" and in what way; else None. Only a model with the stage "familiarity" sets it.
+        unsure: The layers whose finding has a calibrated probability under `captioner.sure_from`.
 
     Example:
         >>> (caption,) = sc.load().caption("patch.png")
@@ -42,13 +46,18 @@ class Caption:
     confidence: dict[str, float] = field(default_factory=dict)
     probabilities: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
     flag: str | None = None
+    unsure: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.text
 
 
 class Captioner:
-    """`sentences` holds the token ids of each finding of each layer, and is empty for free text."""
+    """`sentences` holds the token ids of each finding of each layer, and is empty for free text.
+
+    Codes are (n, rows, columns), or (n, views, ...). Only a vocabulary's probabilities use more than
+    the first view.
+    """
 
     def __init__(
         self,
@@ -56,8 +65,10 @@ class Captioner:
         tokenizer: Tokenizer,
         vocabulary: Vocabulary,
         sentences: list[list[list[int]]],
-        decoding: str,
+        settings: CaptionerSettings,
+        temperatures: Mapping[str, float],
     ) -> None:
+        decoding, self._sure_from, self._temperatures = settings.decoding, settings.sure_from, temperatures
         self.network, self.tokenizer, self.vocabulary = network, tokenizer, vocabulary
         self.is_controlled = bool(sentences)
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
@@ -79,7 +90,7 @@ class Captioner:
             raise InputError("This model learnt free text, not a vocabulary. Use greedy or beam decoding.")
         return [
             caption
-            for batch in batches(codes, _BATCH)
+            for batch in batches(_with_views(codes), _BATCH)
             for caption in self._caption_batch(batch, decoding, beams)
         ]
 
@@ -87,10 +98,10 @@ class Captioner:
         return self.tokenizer.encode(captions, self.network.max_tokens)
 
     def token_accuracy(self, codes: np.ndarray, tokens: np.ndarray) -> float:
-        return teacher_forced_accuracy(self._logits, codes, tokens)
+        return teacher_forced_accuracy(self._logits, _with_views(codes)[:, 0], tokens)
 
     def search(self, codes: Tensor, decoding: str, beams: int = 4) -> Tensor:
-        return self.network.generate(codes, beams if decoding == "beam" else 1)
+        return self.network.generate(codes[:, 0], beams if decoding == "beam" else 1)
 
     def attention(self, codes: np.ndarray, captions: Sequence[Caption]) -> list[list[tuple[str, np.ndarray]]]:
         """For each image, its first three sentences, each with the last block's attention while writing it.
@@ -101,6 +112,7 @@ class Captioner:
         pieces = [[self._pieces(sentence) for sentence in caption] for caption in sentences]
         rows = [[token for piece in caption for token in piece] for caption in pieces]
         tokens = padded(rows, self.network.max_tokens)
+        codes = _with_views(codes)[:, 0]
         side, results = codes.shape[1] // self.network.merge_codes, []
         for weights, *caption in zip(
             np.asarray(self._attention(codes, tokens)), sentences, pieces, strict=True
@@ -129,9 +141,7 @@ class Captioner:
             return [Caption(text) for text in texts]
         stated = [self.vocabulary.parse(text).findings for text in texts]
         return [
-            Caption(
-                text, findings, {layer: scored.confidence[layer] for layer in findings}, scored.probabilities
-            )
+            self._scored(text, findings, scored.probabilities)
             for text, findings, scored in zip(
                 texts, stated, self._within_vocabulary(codes, stated), strict=True
             )
@@ -147,12 +157,26 @@ class Captioner:
         for chosen, *shares in zip(np.asarray(choices), *map(np.asarray, by_layer), strict=True):
             findings = {layer: names[layer][index] for layer, index in zip(names, chosen, strict=True)}
             probabilities = {
-                layer: dict(zip(names[layer], row.tolist(), strict=True))
+                layer: dict(
+                    zip(names[layer], tempered(row, self._temperatures.get(layer, 1)).tolist(), strict=True)
+                )
                 for layer, row in zip(names, shares, strict=True)
             }
-            confidence = {layer: probabilities[layer][finding] for layer, finding in findings.items()}
-            captions.append(Caption(self.vocabulary.format(findings), findings, confidence, probabilities))
+            captions.append(self._scored(self.vocabulary.format(findings), findings, probabilities))
         return captions
+
+    def _scored(
+        self, text: str, findings: dict[str, str], probabilities: dict[str, dict[str, float]]
+    ) -> Caption:
+        confidence = {layer: probabilities[layer][finding] for layer, finding in findings.items()}
+        unsure = [
+            layer for layer in findings if layer in self._temperatures and confidence[layer] < self._sure_from
+        ]
+        return Caption(text, findings, confidence, probabilities, unsure=tuple(unsure))
+
+
+def _with_views(codes: np.ndarray) -> np.ndarray:
+    return codes[:, None] if codes.ndim == 3 else codes
 
 
 def sentence_tokens(tokenizer: Tokenizer, vocabulary: Vocabulary) -> list[list[list[int]]] | None:

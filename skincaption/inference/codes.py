@@ -1,4 +1,4 @@
-"""The stage "vqgan": pixels to features to codes, and codes to pictures."""
+"""The stages "vqgan" and "fine": pixels to features to codes, and codes to pictures."""
 
 import numpy as np
 from keras import ops
@@ -6,12 +6,12 @@ from keras import ops
 from skincaption.core.batches import map_batches
 from skincaption.core.errors import InputError
 from skincaption.data.images import from_network, to_network
-from skincaption.layers._backend import in_graph
+from skincaption.layers._backend import Tensor, in_graph, outside_graphs
 from skincaption.models import VQVAE
 
 
 class Codes:
-    """`features`, `quantize` and `decode` take one batch, also inside a graph. Features are z_e, as the
+    """`features`, `quantize`, `encode` and `decode` take one batch, also inside a graph. Features are z_e, as the
     quantizer sees it."""
 
     def __init__(self, network: VQVAE, batch_size: int) -> None:
@@ -21,6 +21,16 @@ class Codes:
             lambda pixels: quantizer.prepare(encoder(to_network(ops.cast(pixels, "float32"))))
         )
         self.quantize, self.decode = in_graph(quantizer.encode), in_graph(network.decode)
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """Of every code: (codebook_size, code_width)."""
+        quantizer = self.network.quantizer
+        with outside_graphs():
+            return np.asarray(quantizer.lookup(np.arange(quantizer.codebook_size)))
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        return self.quantize(self.features(pixels))
 
     def checked(self, codes: np.ndarray) -> np.ndarray:
         codes, size = np.asarray(codes), self.network.quantizer.codebook_size

@@ -1,6 +1,6 @@
-"""Concept vectors: a linear classifier on w for each, and the direction in which to edit."""
+"""The stage "concepts": directions in the latent space, each with a score."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 from numbers import Real
 
@@ -8,13 +8,8 @@ import numpy as np
 import pandas as pd
 
 from skincaption.core.errors import InputError
-from skincaption.settings.config import ConceptDefinition
+from skincaption.settings.sections import ConceptDefinition
 from skincaption.store.bundle import Stage
-from skincaption.text.vocabulary import Vocabulary
-
-NEITHER = -1
-_STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
-_DEFAULT_STRENGTH = 1.0
 
 
 @dataclass(frozen=True)
@@ -92,86 +87,3 @@ class Concepts(Mapping[str, Concept]):
         if not amounts:
             raise InputError("Name at least one concept to move along.")
         return np.sum([amount * self[name].direction for name, amount in amounts.items()], axis=0)
-
-
-def class_findings(definition: ConceptDefinition, vocabulary: Vocabulary) -> tuple[set[str], set[str]]:
-    """The findings that are only negative, and those that are only positive."""
-    layer = next((layer for layer in vocabulary.layers if layer.name == definition.layer), None)
-    if layer is None:
-        names = ", ".join(layer.name for layer in vocabulary.layers)
-        raise InputError(f"the vocabulary has no layer '{definition.layer}', only {names}")
-
-    def matching(phrases: Sequence[str]) -> set[str]:
-        matched = set()
-        for phrase in phrases:
-            found = {name for name, parts in layer.findings.items() if phrase in (name, *parts)}
-            if not found:
-                raise InputError(
-                    f"'{phrase}' is no {layer.name} finding; the nearest is '{layer.nearest(phrase)}'"
-                )
-            matched |= found
-        return matched
-
-    negative, positive = matching(definition.negative), matching(definition.positive)
-    return negative - positive, positive - negative
-
-
-def concept_classes(
-    definition: ConceptDefinition, findings: pd.DataFrame, vocabulary: Vocabulary
-) -> np.ndarray:
-    """For each row of findings: 1 if it is positive, 0 if negative, else NEITHER."""
-    classes = class_findings(definition, vocabulary)
-    return np.select([findings[definition.layer].isin(names) for names in classes], [0, 1], NEITHER)
-
-
-def fit_concept(
-    latents: np.ndarray,
-    classes: np.ndarray,
-    direction: str,
-    validation: tuple[np.ndarray, np.ndarray] | None = None,
-) -> Concept:
-    """Logistic regression with balanced classes. Validation data, if it has both, chooses the penalty.
-
-    Rows of class NEITHER only help to set the scale. `direction` is "coefficients", the paper's, or
-    "class_means", which follows how the images really differ rather than what best separates them.
-    """
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.metrics import log_loss
-    from sklearn.utils.class_weight import compute_sample_weight
-    from threadpoolctl import threadpool_limits
-
-    # One scale for all dimensions, so that the coefficients point the same way in w.
-    centre, scale = latents.mean(axis=0), np.sqrt(latents.var(axis=0).mean()) + 1e-12
-
-    def labelled(rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return (rows[labels != NEITHER] - centre).astype(float) / scale, labels[labels != NEITHER]
-
-    def fit(strength: float) -> LogisticRegression:
-        # More BLAS threads only slow down a problem this small, and make the result depend on the machine.
-        with threadpool_limits(1):
-            return LogisticRegression(C=strength, class_weight="balanced", max_iter=2000).fit(
-                *labelled(latents, classes)
-            )
-
-    if validation is not None and {0, 1} <= set(validation[1]):
-        held_out, truth = labelled(*validation)
-        weights = compute_sample_weight("balanced", truth)
-        classifier = min(
-            map(fit, _STRENGTHS),
-            key=lambda one: log_loss(truth, one.predict_proba(held_out), sample_weight=weights),
-        )
-    else:
-        classifier = fit(_DEFAULT_STRENGTH)
-
-    normal = classifier.coef_[0] / scale
-    spread = np.std(latents @ normal)
-    if not spread > 0:
-        raise InputError("the two classes have the same w")
-    offset = (classifier.intercept_[0] - centre @ normal) / spread
-    normal = normal / spread
-    step = (
-        normal
-        if direction == "coefficients"
-        else latents[classes == 1].mean(0) - latents[classes == 0].mean(0)
-    )
-    return Concept(normal.astype(np.float32), float(offset), (step / (step @ normal)).astype(np.float32))

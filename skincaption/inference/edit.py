@@ -17,8 +17,8 @@ class Edit:
     Args:
         image: The generated picture, uint8 (height, width, 3).
         caption: Of that picture, with the original's flag. None if the model has no transformer.
-        baseline_image, baseline_caption: The same after an edit of 0, so that what the networks lose is not
-            mistaken for the edit.
+        baseline_image, baseline_caption: The same after an edit of 0. With the stage "prior" that is the patch
+            itself; without, it shows what the networks lose, so that this is not mistaken for the edit.
 
     Example:
         >>> edit = sc.load().edit("patch.png", "inflammation")
@@ -32,7 +32,10 @@ class Edit:
     baseline_caption: Caption | None
 
     def _repr_html_(self) -> str:
-        pairs = ("Baseline", self.baseline_image, self.baseline_caption), ("Edited", self.image, self.caption)
+        pairs = (
+            ("Baseline, edited by 0", self.baseline_image, self.baseline_caption),
+            ("Edited (generated)", self.image, self.caption),
+        )
         figures = "".join(
             f'<figure style="width: 256px; margin: 0"><img src="{data_url(Image.fromarray(image), "png")}" '
             f'width="256" alt="{name}"><figcaption><b>{name}.</b> {escape(str(caption or ""))}</figcaption></figure>'

@@ -1,49 +1,107 @@
-"""Whether an image is like those that a model learnt from. It reads pixels, so it needs no network."""
+"""Whether an image is like those that a model learnt from, and if not, how. It reads pixels, with no Keras."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 import numpy as np
+from scipy.special import softmax
 
+from skincaption.data.faults import FAULTS, with_fault
 from skincaption.metrics.pixels import colour_and_texture
+from skincaption.store.bundle import Stage
 
 UNLIKE = "unlike the training images"
 TURNED = "not upright"
+_FLAGS = [TURNED if fault == "turn" else f"{UNLIKE} in {fault}" for fault in FAULTS]
 # Tissue from another laboratory lies somewhat outside the training images, and must still be captioned.
-_MARGIN = 1.5
+_MARGIN, _LEAST_DOUBT = 1.5, 0.9
 _USUAL_PERCENTILE = 99
+_HIDDEN, _EPOCHS = 64, 60
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    """An image is unlike the rest if its whitened statistics are longer than 1, and is turned if they lie
-    on the positive side of a plane."""
+    """A small network learns to tell the training images from copies with each fault. An image is flagged if
+    the faults' probability is over `most_doubt`, or if its whitened statistics are longer than 1."""
+
+    centre: np.ndarray
+    whitening: np.ndarray
+    hidden_kernel: np.ndarray
+    hidden_bias: np.ndarray
+    kernel: np.ndarray
+    bias: np.ndarray
+    most_doubt: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, batches: Iterable[np.ndarray], held_out: Iterable[np.ndarray], seed: int = 0
+    ) -> "Familiarity":
+        """Few training images understate how far a usual one can lie. Those that are `held_out` correct that."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.neural_network import MLPClassifier
+        from threadpoolctl import threadpool_limits
+
+        rng, usual, faulty, faults = np.random.default_rng(seed), [], [], list[int]()
+        for batch in batches:
+            kinds = (len(faults) + np.arange(len(batch))) % len(FAULTS)
+            usual.append(_statistics(batch))
+            faulty.append(
+                _statistics(
+                    np.stack(
+                        [with_fault(one, FAULTS[kind], rng) for one, kind in zip(batch, kinds, strict=True)]
+                    )
+                )
+            )
+            faults += list(kinds + 1)
+        known, unseen = np.concatenate(usual), np.concatenate([_statistics(batch) for batch in held_out])
+        centre = known.mean(axis=0)
+        with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            variances, axes = np.linalg.eigh(np.cov(known.T, bias=True))
+            whitening = axes / np.sqrt(variances + 0.02 * variances.mean() + 1e-6)
+            network = MLPClassifier(
+                (_HIDDEN,),
+                alpha=0.3,
+                batch_size=min(64, len(known)),
+                learning_rate_init=2e-3,
+                max_iter=_EPOCHS,
+                random_state=seed,
+            )
+            inputs = (np.concatenate([known, *faulty]) - centre) @ whitening
+            network.fit(inputs, [0] * len(known) + faults)
+            doubts = 1 - network.predict_proba((unseen - centre) @ whitening)[:, 0]
+        lengths = [np.linalg.norm((part - centre) @ whitening, axis=1) for part in (known, unseen)]
+        reach = _MARGIN * max(np.percentile(part, _USUAL_PERCENTILE) for part in lengths) + 1e-6
+        (first, last), biases = network.coefs_, network.intercepts_
+        arrays = centre, whitening / reach, first * reach, biases[0], last, biases[1]
+        most_doubt = max(np.percentile(doubts, _USUAL_PERCENTILE), _LEAST_DOUBT)
+        return cls(*(np.asarray(part, np.float32) for part in (*arrays, most_doubt)))
+
+    def flags(self, images: np.ndarray) -> list[str | None]:
+        """For each uint8 image, why its caption should not be trusted, or None."""
+        whitened = (_statistics(images) - self.centre) @ self.whitening
+        logits = np.maximum(whitened @ self.hidden_kernel + self.hidden_bias, 0) @ self.kernel + self.bias
+        doubts = 1 - softmax(logits, axis=1)[:, 0]
+        is_unlike = (doubts > self.most_doubt) | (np.linalg.norm(whitened, axis=1) > 1)
+        return [
+            _FLAGS[row[1:].argmax()] if unlike else None
+            for unlike, row in zip(is_unlike, logits, strict=True)
+        ]
+
+    @property
+    def weights(self) -> tuple[np.ndarray, ...]:
+        return astuple(self)
+
+
+@dataclass(frozen=True)
+class FirstFamiliarity:
+    """The stage as the first release fitted it. An image is unlike the rest if its whitened statistics are
+    longer than 1, and is turned if they lie on the positive side of a plane."""
 
     centre: np.ndarray
     whitening: np.ndarray
     normal: np.ndarray
     offset: np.ndarray
-
-    @classmethod
-    def fit(cls, batches: Iterable[np.ndarray], held_out: Iterable[np.ndarray]) -> "Familiarity":
-        """Few training images understate how far a usual one can lie. Those that are `held_out` correct that."""
-        from sklearn.linear_model import LogisticRegression
-        from threadpoolctl import threadpool_limits
-
-        pairs = [(_statistics(batch), _statistics(_turned(batch))) for batch in batches]
-        upright, turned = (np.concatenate(part).astype(float) for part in zip(*pairs, strict=True))
-        unseen = np.concatenate([_statistics(batch) for batch in held_out])
-        centre, covariance = upright.mean(axis=0), np.cov(upright.T, bias=True)
-        with threadpool_limits(1):
-            variances, axes = np.linalg.eigh(covariance)
-            whitening = axes / np.sqrt(variances + 0.02 * variances.mean() + 1e-6)
-            distances = [np.linalg.norm((part - centre) @ whitening, axis=1) for part in (upright, unseen)]
-            whitening /= _MARGIN * max(np.percentile(part, _USUAL_PERCENTILE) for part in distances) + 1e-6
-            both, is_turned = np.concatenate([upright, turned]) - centre, np.repeat([0, 1], len(upright))
-            normal = (plane := LogisticRegression(C=0.1, max_iter=2000).fit(both, is_turned)).coef_[0]
-        # Where the images have no up, the plane is noise, and this keeps it from flagging half of them.
-        offset = min(plane.intercept_[0], -np.percentile((upright - centre) @ normal, _USUAL_PERCENTILE))
-        return cls(*(np.asarray(part, np.float32) for part in (centre, whitening, normal, offset)))
 
     def flags(self, images: np.ndarray) -> list[str | None]:
         """For each uint8 image, why its caption should not be trusted, or None."""
@@ -53,15 +111,11 @@ class Familiarity:
         is_usual = is_near & (views @ self.normal + self.offset <= 0)
         return [None if usual[0] else TURNED if usual.any() else UNLIKE for usual in is_usual.T]
 
-    @property
-    def weights(self) -> Sequence[np.ndarray]:
-        return astuple(self)
+
+def familiarity_from(stage: Stage) -> Familiarity | FirstFamiliarity:
+    return (FirstFamiliarity if len(stage.weights) == 4 else Familiarity)(*stage.weights)
 
 
 def _statistics(images: np.ndarray) -> np.ndarray:
     colour, texture = colour_and_texture(images)
     return np.concatenate([colour, np.log(texture + 0.02)], axis=1)
-
-
-def _turned(images: np.ndarray) -> np.ndarray:
-    return np.stack([np.rot90(image, 1 + index % 3) for index, image in enumerate(images)])

@@ -1,7 +1,6 @@
 """What a user holds: a trained model that captions, encodes and edits images."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,12 @@ from skincaption.core.files import PathLike
 from skincaption.data.images import ImageLike, Images, as_sequence
 from skincaption.inference.assembly import assemble
 from skincaption.inference.captioning import Caption
-from skincaption.inference.concepts import Concept, Concepts, fit_concept
+from skincaption.inference.concept_fitting import Labelled, fit_concept
+from skincaption.inference.concepts import Concept, Concepts
 from skincaption.inference.edit import Edit
+from skincaption.inference.editing import edited
 from skincaption.inference.parts import Batch, Parts
+from skincaption.inference.similarity import nearest
 from skincaption.inference.text_space import TextSpace
 from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
 from skincaption.settings.config import Settings
@@ -62,9 +64,10 @@ class Model:
     ) -> "Model":
         """A model of networks that you trained or took from other models. It holds copies of their weights.
 
-        Sizes are checked, but not that the parts learnt from one another. The model does not know which
-        images they have seen, so `evaluate` cannot leave those out. `train(start_from=model)` adds stages,
-        by default with the settings of the preset "small".
+        Sizes are checked, but not that the parts learnt from one another. A captioner that was taken out of a
+        model brings its fine codes and its way of reading images. The model does not know which images your own
+        networks have seen, so `evaluate` cannot leave those out. `train(start_from=model)` adds stages, by
+        default with the settings of the preset "small".
 
         Args:
             vqvae: Its grid of codes, at `image_size`, must be a multiple of 4 wide.
@@ -107,7 +110,8 @@ class Model:
 
     @property
     def captioner(self) -> CaptionTransformer:
-        """The Keras network from codes to token ids."""
+        """The Keras network from codes to token ids. `caption` can be better than it is on `encode`'s codes, since
+        that may also standardise the stain, read the fine codes, and average over the mirror image."""
         return self.parts.captioner.network
 
     @property
@@ -173,7 +177,7 @@ class Model:
         return [
             maps
             for batch in self.parts.read(images)
-            for maps in self.parts.captioner.attention(batch.codes, batch.captions("transformer"))
+            for maps in self.parts.captioner.attention(batch.view_codes, batch.captions("transformer"))
         ]
 
     def encode(self, images: Images) -> np.ndarray:
@@ -185,12 +189,20 @@ class Model:
         return self.parts.collect(images, lambda batch: batch.codes)
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        """uint8 images, (n, 256, 256, 3).
+        """uint8 images, (n, 256, 256, 3). With the stage "prior" they show cells, which are made up.
 
         Args:
             codes: Integers, (n, rows, columns), as from `encode`.
         """
-        return self.parts.codes.pictures(codes)
+        return self.parts.decoder.pictures(codes)
+
+    def reconstruct(self, images: Images) -> np.ndarray:
+        """uint8 images, (n, 256, 256, 3), from the finest codes that the model has.
+
+        Args:
+            images: Patches.
+        """
+        return self.parts.collect(images, Batch.reconstructions)
 
     def embed(self, images: Images) -> np.ndarray:
         """The latent vectors w, (n, 512).
@@ -217,21 +229,57 @@ class Model:
         """
         return self.parts.concepts.scores(self.embed(images))
 
-    def edit(self, image: ImageLike, concept: str, amount: float = 2.0) -> Edit:
-        """Move an image along a concept, and caption it again.
+    def edit(self, image: ImageLike, concept: str | Mapping[str, float], amount: float = 2.0) -> Edit:
+        """Move an image along concepts, and caption it again.
+
+        With the stage "prior", the picture keeps the patch's own pixels wherever the move changes nothing.
 
         Args:
             image: One upright patch.
-            concept: Its name.
-            amount: In standard deviations of its score.
+            concept: A concept's name, or several names, each with its own amount.
+            amount: For one name, in standard deviations of its score.
+
+        Example:
+            >>> edit = sc.load().edit("patch.png", {"dysplasia": 2, "inflammation": -1})
+            >>> edit.image.shape
+            (256, 256, 3)
         """
-        move, batch = self.parts.concepts.move({concept: amount}), self._read_one(image)
-        codes = self.parts.latent_space.codes(batch.w + np.outer([1, 0], move))
-        edited, baseline = self.decode(codes)
-        if "captioner" not in self.stages:
-            return Edit(edited, None, baseline, None)
-        after, before = (replace(one, flag=batch.flags[0]) for one in self.parts.captioner.caption(codes))
-        return Edit(edited, after, baseline, before)
+        move = self.parts.concepts.move(concept if isinstance(concept, Mapping) else {concept: amount})
+        (picture, baseline), captions = edited(self.parts.read_one(image), 0, np.outer([1, 0], move))
+        after, before = captions or (None, None)
+        return Edit(picture, after, baseline, before)
+
+    def draw(self, caption: str, n: int = 4, seed: int = 0) -> np.ndarray:
+        """Generated patches that show what a caption says: uint8, (n, 256, 256, 3). They are not tissue.
+
+        Args:
+            caption: Sentences of the vocabulary. Layers that it leaves out are free.
+            n: How many, up to 1,000.
+            seed: The same one gives the same pictures.
+
+        Example:
+            >>> sc.load().draw("The epidermis shows severe dysplasia.", n=2).shape
+            (2, 256, 256, 3)
+        """
+        return self.decode(self.parts.drawing.codes(caption, n, seed))
+
+    def similar(self, image: ImageLike, among: PathLike, k: int = 10) -> pd.DataFrame:
+        """The nearest patches of a manifest, nearest first, with `image`, `slide`, their place and `distance`.
+
+        From an image the distance is that between the two w. From a caption it is minus the logarithm of the
+        model's probability of its findings; the manifest's own captions play no part. What the model makes of
+        the patches is kept in the user's cache folder for the next query.
+
+        Args:
+            image: One patch, or a caption in the vocabulary, whole or in part.
+            among: A manifest.
+            k: How many.
+
+        Example:
+            >>> sc.load().similar("The dermis shows inflammation.", among="data/manifest.csv", k=3).shape
+            (3, 5)
+        """
+        return nearest(self.parts, image, among, k)
 
     def interpolate(self, image_a: ImageLike, image_b: ImageLike, steps: int = 8) -> np.ndarray:
         """uint8 images, (steps, 256, 256, 3), on the straight line through w from one image to another.
@@ -242,7 +290,9 @@ class Model:
         """
         if steps < 2:
             raise InputError(f"An interpolation needs at least 2 steps, not {steps}.")
-        return self.render(np.linspace(self._read_one(image_a).w[0], self._read_one(image_b).w[0], steps))
+        return self.render(
+            np.linspace(self.parts.read_one(image_a).w[0], self.parts.read_one(image_b).w[0], steps)
+        )
 
     def add_concept(self, name: str, positive: Images, negative: Images) -> None:
         """Define a concept by examples. Its unit is the standard deviation over them. `save` keeps it.
@@ -258,13 +308,10 @@ class Model:
         if min(map(len, groups)) < least:
             raise InputError(f"A concept needs at least {least} positive and {least} negative images.")
         classes = np.repeat([0, 1], [len(group) for group in groups])
-        added = fit_concept(self.embed([*groups[0], *groups[1]]), classes, self.settings.concepts.direction)
+        added = fit_concept(
+            Labelled(self.embed([*groups[0], *groups[1]]), classes), self.settings.concepts.direction
+        )
         self.parts.set_concepts(Concepts({**known, name: added}))
-
-    def _read_one(self, image: ImageLike) -> Batch:
-        if len(as_sequence(image)) != 1:
-            raise InputError("Give one image here, not a batch.")
-        return next(self.parts.read(image))
 
 
 def load(path: PathLike | None = None) -> Model:
@@ -272,7 +319,8 @@ def load(path: PathLike | None = None) -> Model:
 
     Args:
         path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
-            from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption.
+            from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption;
+            "shipped-1" is that of the first release, and "shipped-2" will always be the present one.
 
     Example:
         >>> sc.load("run/model")

@@ -8,7 +8,15 @@ import keras
 
 from skincaption.core.errors import ModelError
 from skincaption.layers._backend import outside_graphs
-from skincaption.models import ARAE, VQVAE, CaptionTransformer, FeatureAutoencoder, ImageToTextCode, PatchGAN
+from skincaption.models import (
+    ARAE,
+    VQVAE,
+    CaptionTransformer,
+    CodePrior,
+    FeatureAutoencoder,
+    ImageToTextCode,
+    PatchGAN,
+)
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import Stage
 
@@ -27,6 +35,26 @@ def new_vqvae(settings: Settings) -> VQVAE:
     return VQVAE(**{argument: getattr(settings.vqgan, key) for argument, key in VQVAE_KEYS.items()})
 
 
+def new_fine_vqvae(settings: Settings) -> VQVAE:
+    sizes = settings.fine.model_dump(include={"filters", "codebook_size", "code_width", "pixel_block"})
+    return VQVAE(
+        halvings=0, groups=None, attention=False, commitment=0.25, unit_length=True, decay=0.98, **sizes
+    )
+
+
+def new_prior(settings: Settings) -> CodePrior:
+    fine = settings.fine
+    sizes = fine.codebook_size, fine.code_width, settings.vqgan.code_width, settings.fine_ratio
+    return CodePrior(*sizes, settings.prior.filters)
+
+
+def new_drawing_prior(settings: Settings, context_width: int) -> CodePrior:
+    vqgan = settings.vqgan
+    return CodePrior(
+        vqgan.codebook_size, vqgan.code_width, context_width, settings.code_grid, settings.drawing.filters
+    )
+
+
 def new_discriminator(settings: Settings) -> PatchGAN:
     vqgan = settings.vqgan
     return PatchGAN(
@@ -35,11 +63,14 @@ def new_discriminator(settings: Settings) -> PatchGAN:
 
 
 def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
-    captioner = settings.captioner
+    captioner, fine = settings.captioner, settings.fine
+    fine_codes = fine.codebook_size, fine.code_width, settings.fine_ratio
     return CaptionTransformer(
         settings.vqgan.codebook_size,
         max(vocabulary_size, captioner.vocabulary_size),
         code_width=settings.vqgan.code_width if captioner.embed_codebook else None,
+        fine_codes=fine_codes if settings.captions_read_fine_codes else None,
+        fine_filters=captioner.fine_filters or 1,
         **captioner.model_dump(include=CAPTIONER_KEYS),
     )
 

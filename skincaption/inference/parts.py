@@ -3,21 +3,27 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
 
 from skincaption.core.errors import InputError, ModelError
-from skincaption.data.images import Images, as_sequence, read_batches
+from skincaption.data.images import ImageLike, Images, as_sequence, read_batches
 from skincaption.inference import networks
 from skincaption.inference.alignment import Alignment
 from skincaption.inference.captioning import Caption, Captioner
 from skincaption.inference.codes import Codes
 from skincaption.inference.concepts import Concepts
-from skincaption.inference.familiarity import Familiarity
+from skincaption.inference.drawing import Drawing
+from skincaption.inference.familiarity import Familiarity, FirstFamiliarity, familiarity_from
 from skincaption.inference.latent_space import LatentSpace
 from skincaption.inference.networks import Network
+from skincaption.inference.painter import Painter
 from skincaption.inference.text_space import TextSpace
+from skincaption.inference.views import views
+from skincaption.layers._backend import Tensor, in_graph
+from skincaption.layers.cells import beneath
 from skincaption.store.bundle import Bundle, Stage, lineage
 from skincaption.store.stages import parents
 from skincaption.text.tokenizer import Tokenizer, WordTokenizer
@@ -25,6 +31,8 @@ from skincaption.text.vocabulary import Vocabulary
 
 _BATCH_PIXELS = 8 * 256**2
 _METHOD_STAGES = {"transformer": "captioner", "arae": "alignment"}
+# The model that each network was taken from, so that `Model.from_parts` can bring along what belongs with it.
+ORIGINS: WeakKeyDictionary[keras.Model, Bundle] = WeakKeyDictionary()
 
 
 class Parts:
@@ -43,11 +51,25 @@ class Parts:
         return Codes(self._restored("vqgan", networks.new_vqvae), self.batch_size)
 
     @cached_property
+    def fine(self) -> Codes:
+        return Codes(self._restored("fine", networks.new_fine_vqvae), self.batch_size)
+
+    @cached_property
     def captioner(self) -> Captioner:
         details = self.bundle.stage("captioner").details
         network = self._restored("captioner", networks.new_captioner, len(details["tokens"]))
-        tokenizer, decoding = Tokenizer(details["tokens"]), self.settings.captioner.decoding
-        return Captioner(network, tokenizer, self.vocabulary, details["sentences"], decoding)
+        text = Tokenizer(details["tokens"]), self.vocabulary, details["sentences"]
+        return Captioner(network, *text, self.settings.captioner, details.get("temperatures", {}))
+
+    def caption_codes(self, view: Tensor, codes: Tensor = None) -> Tensor:
+        """What the captioner reads of one batch of pixels, also inside a graph. Give their `codes` if known."""
+        codes = self.codes.encode(view) if codes is None else codes
+        return beneath(codes, self.fine.encode(view)) if self.settings.captions_read_fine_codes else codes
+
+    @cached_property
+    def views(self) -> Callable[[Tensor], list[Tensor]]:
+        """Of one batch of pixels, those that the captioner reads."""
+        return in_graph(lambda pixels: views(pixels, self.settings))
 
     @cached_property
     def latent_space(self) -> LatentSpace:
@@ -63,8 +85,27 @@ class Parts:
         return "concepts" in self and bool(self.concepts)
 
     @cached_property
-    def familiarity(self) -> Familiarity:
-        return Familiarity(*self.bundle.stage("familiarity").weights)
+    def familiarity(self) -> Familiarity | FirstFamiliarity:
+        return familiarity_from(self.bundle.stage("familiarity"))
+
+    @cached_property
+    def painter(self) -> Painter:
+        network = self._restored("prior", networks.new_prior)
+        return Painter(network, self.codes, self.fine, self.settings.prior.sampling_steps)
+
+    @property
+    def decoder(self) -> Painter | Codes:
+        """What makes the best pictures from the VQ-GAN's codes."""
+        return self.painter if "prior" in self else self.codes
+
+    @cached_property
+    def drawing(self) -> Drawing:
+        details, settings = self.bundle.stage("drawing").details, self.settings.drawing
+        network = self._restored(
+            "drawing", networks.new_drawing_prior, sum(map(len, details["words"].values()))
+        )
+        vocabulary = Vocabulary.model_validate(details["vocabulary"])
+        return Drawing(network, details["words"], vocabulary, settings.sampling_steps, settings.guidance)
 
     @cached_property
     def text_space(self) -> TextSpace:
@@ -104,6 +145,11 @@ class Parts:
         for index, pixels in enumerate(read_batches(sources, self.settings.data.image_size, size)):
             yield Batch(self, pixels, sources[index * size : (index + 1) * size])
 
+    def read_one(self, image: ImageLike) -> "Batch":
+        if len(as_sequence(image)) != 1:
+            raise InputError("Give one image here, not a batch.")
+        return next(self.read(image))
+
     def collect(self, images: Images, result: Callable[["Batch"], np.ndarray]) -> np.ndarray:
         return np.concatenate([result(batch) for batch in self.read(images)])
 
@@ -130,6 +176,7 @@ class Parts:
 
     def _restored(self, stage: str, new: Callable[..., Network], *sizes: int) -> Network:
         self._networks[stage] = networks.restored(self.bundle.stage(stage), new, self.settings, *sizes)
+        ORIGINS[self._networks[stage]] = self.bundle
         return self._networks[stage]
 
 
@@ -148,6 +195,19 @@ class Batch:
     @cached_property
     def codes(self) -> np.ndarray:
         return np.asarray(self.parts.codes.quantize(self.features))
+
+    @cached_property
+    def view_codes(self) -> np.ndarray:
+        """(n, views, rows, columns, ...). A view that is the image itself is not encoded again."""
+        seen = [
+            self.parts.caption_codes(view, self.codes if np.array_equal(view, self.pixels) else None)
+            for view in self.parts.views(self.pixels)
+        ]
+        return np.stack(seen, axis=1)
+
+    @cached_property
+    def fine_codes(self) -> np.ndarray:
+        return np.asarray(self.parts.fine.encode(self.pixels))
 
     @cached_property
     def w(self) -> np.ndarray:
@@ -169,7 +229,7 @@ class Batch:
 
     def reader_inputs(self, method: str | None = None) -> np.ndarray:
         """Image codes for the transformer, and text codes for the ARAE."""
-        return self.codes if isinstance(self.parts.reader(method), Captioner) else self.text_codes
+        return self.view_codes if isinstance(self.parts.reader(method), Captioner) else self.text_codes
 
     def captions(
         self, method: str | None = None, decoding: str | None = None, beams: int = 4
@@ -177,7 +237,17 @@ class Batch:
         captions = self.parts.reader(method).caption(self.reader_inputs(method), decoding, beams)
         return [replace(one, flag=flag) for one, flag in zip(captions, self.flags, strict=True)]
 
-    def codes_by_route(self) -> dict[str, np.ndarray]:
-        """Codes straight from the encoder and, if the model has it, through the feature autoencoder."""
-        through_w = {"features": self.parts.latent_space.codes(self.w)} if "features" in self.parts else {}
-        return {"vqgan": self.codes, **through_w}
+    def reconstructions(self) -> np.ndarray:
+        """uint8 images, through the finest codes that the model has."""
+        if "fine" in self.parts:
+            return self.parts.fine.pictures(self.fine_codes)
+        return self.parts.codes.pictures(self.codes)
+
+    def routes(self) -> dict[str, tuple[Codes, np.ndarray]]:
+        """By stage, each way in which the model can rebuild the images: the codes, and what decodes them."""
+        parts = self.parts
+        routes = {"fine": (parts.fine, self.fine_codes)} if "fine" in parts else {}
+        routes["vqgan"] = parts.codes, self.codes
+        if "features" in parts:
+            routes["features"] = parts.codes, parts.latent_space.codes(self.w)
+        return routes

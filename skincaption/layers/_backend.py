@@ -19,18 +19,21 @@ def gather_over_replicas(values: Tensor) -> Tensor:
 
 
 def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: Any) -> Tensor:
-    """Call `layers` in turn. They must treat each row alone.
+    """Call `layers` in turn, on a batch or a tuple of batches. They must treat each row alone.
 
     oneDNN's convolutions return the wrong shape for an empty batch, which a replica can be left with. On some
     processors they take 200 times as long for a batch of one. Such batches get blank rows for the trip.
     """
-    rows = keras.ops.shape(batch)[0]
+    first = keras.tree.flatten(batch)[0]
+    rows = keras.ops.shape(first)[0]
     least = 2 if forces_onednn() else int(_one_of_several_replicas() is not None)
-    if is_guarded := least and (batch.shape[0] or 0) < least:
-        blank = keras.ops.zeros(
-            (least - keras.ops.minimum(rows, least), *keras.ops.shape(batch)[1:]), batch.dtype
-        )
-        batch = keras.ops.concatenate([batch, blank])
+
+    def filled(part: Tensor) -> Tensor:
+        shape = (least - keras.ops.minimum(rows, least), *keras.ops.shape(part)[1:])
+        return keras.ops.concatenate([part, keras.ops.zeros(shape, part.dtype)])
+
+    if is_guarded := least and (first.shape[0] or 0) < least:
+        batch = keras.tree.map_structure(filled, batch)
     for layer in layers:
         batch = layer(batch, **options)
     return keras.tree.map_structure(lambda result: result[:rows], batch) if is_guarded else batch

@@ -67,13 +67,18 @@ class Attention(keras.Layer):
 class SingleHeadAttention(Attention):
     """One head of attention, with dense query, key, value and output layers of `width` units.
 
+    Args:
+        width: Channels of the output.
+
     Call arguments:
         inputs: (batch, queries, channels).
         context: (batch, keys, channels) to attend to; by default `inputs`.
         attention_mask: Boolean (batch, queries or 1, keys), true where attention is allowed.
         return_attention_scores: Also return the weights, (batch, queries, keys).
 
-    >>> SingleHeadAttention(16)(keras.ops.ones((2, 5, 16))).shape  # (2, 5, 16)
+    Example:
+        >>> SingleHeadAttention(16)(keras.ops.ones((2, 5, 16))).shape
+        TensorShape([2, 5, 16])
     """
 
     def __init__(self, width: int, **kwargs: Any) -> None:

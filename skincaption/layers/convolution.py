@@ -24,7 +24,9 @@ class ResidualBlock(keras.Layer):
         groups: Groups of each GroupNormalization. None leaves them out.
         dropout: Rate before the second convolution.
 
-    >>> ResidualBlock(64)(keras.ops.ones((2, 16, 16, 3))).shape  # (2, 16, 16, 64)
+    Example:
+        >>> ResidualBlock(64)(keras.ops.ones((2, 16, 16, 3))).shape
+        TensorShape([2, 16, 16, 64])
     """
 
     def __init__(self, filters: int, groups: int | None = 32, dropout: float = 0.0, **kwargs: Any) -> None:
@@ -74,6 +76,10 @@ class SpatialAttention(keras.Layer):
 
     Args:
         groups: Groups of the GroupNormalization; the channels must be a multiple.
+
+    Example:
+        >>> SpatialAttention(groups=4)(keras.ops.ones((2, 8, 8, 16))).shape
+        TensorShape([2, 8, 8, 16])
     """
 
     def __init__(self, groups: int | None = 32, **kwargs: Any) -> None:
@@ -103,7 +109,15 @@ class SpatialAttention(keras.Layer):
 
 @register
 class Downsample(keras.Layer):
-    """Halves height and width by 2x2 average pooling."""
+    """Halves height and width by 2x2 average pooling.
+
+    Args:
+        **kwargs: Those of any Keras layer, such as `name`.
+
+    Example:
+        >>> Downsample()(keras.ops.ones((2, 16, 16, 3))).shape
+        TensorShape([2, 8, 8, 3])
+    """
 
     def call(self, inputs: Tensor) -> Tensor:
         return ops.average_pool(inputs, 2, 2)
@@ -114,9 +128,16 @@ class Downsample(keras.Layer):
 
 @register
 class Upsample(keras.Layer):
-    """Nearest-neighbour doubling, a 3x3 convolution to `filters` channels, and swish.
+    """Nearest-neighbour doubling, a 3x3 convolution, and swish.
 
     The first two are computed as one transposed convolution: the same result for 4/9 of the arithmetic.
+
+    Args:
+        filters: Output channels.
+
+    Example:
+        >>> Upsample(8)(keras.ops.ones((2, 16, 16, 3))).shape
+        TensorShape([2, 32, 32, 8])
     """
 
     def __init__(self, filters: int, **kwargs: Any) -> None:

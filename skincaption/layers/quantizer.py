@@ -4,6 +4,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from skincaption.core.errors import InputError
 from skincaption.layers._backend import Shape, Tensor, gather_over_replicas
 from skincaption.layers._building import register
 from skincaption.layers.normalization import unit_length
@@ -28,9 +29,10 @@ class VectorQuantizer(keras.Layer):
             A rate such as 0.98 uses all of it: codes start from the first training batch, follow a running
             mean of the vectors that choose them, and move to badly served vectors when they fall out of use.
 
-    >>> quantizer = VectorQuantizer(512, 16, decay=0.98)
-    >>> z_q = quantizer(z_e, training=True)  # (batch, height, width, 16)
-    >>> codes = quantizer.encode(z_e)  # (batch, height, width)
+    Example:
+        >>> quantizer, z_e = VectorQuantizer(512, 16, decay=0.98), keras.random.normal((2, 4, 4, 16))
+        >>> quantizer(z_e, training=True).shape, quantizer.encode(z_e).shape
+        (TensorShape([2, 4, 4, 16]), TensorShape([2, 4, 4]))
     """
 
     def __init__(
@@ -73,19 +75,31 @@ class VectorQuantizer(keras.Layer):
         return vectors + ops.stop_gradient(nearest - vectors), codes, per_example
 
     def encode(self, inputs: Tensor) -> Tensor:
-        """The index of each vector's nearest code."""
+        """The index of each vector's nearest code.
+
+        Args:
+            inputs: (..., code_width). The result lacks the last axis.
+        """
         return ops.argmin(self.distances(inputs), axis=-1)
 
     def distances(self, inputs: Tensor) -> Tensor:
-        """Squared distance to each code, less the input's own squared length: (..., codebook_size)."""
+        """Squared distance to each code, less the input's own squared length: (..., codebook_size).
+
+        Args:
+            inputs: (..., code_width).
+        """
         vectors, codebook = ops.stop_gradient(self.prepare(inputs)), ops.stop_gradient(self._vectors())
         flat = ops.reshape(vectors, (-1, self.code_width))
         distances = ops.sum(ops.square(codebook), axis=1) + ops.matmul(flat, -2 * ops.transpose(codebook))
         return ops.reshape(distances, (*ops.shape(vectors)[:-1], self.codebook_size))
 
     def lookup(self, codes: Tensor) -> Tensor:
-        """The vector of each code."""
-        return ops.take(self._vectors(), ops.cast(codes, "int32"), axis=0)
+        """The vector of each code: (..., code_width).
+
+        Args:
+            codes: Integers of any shape.
+        """
+        return ops.take(self._vectors(), as_codes(codes), axis=0)
 
     def update_codebook(self, inputs: Tensor, codes: Tensor) -> None:
         """Internal: with `decay`, one step of running k-means over the whole batch, alike on every replica."""
@@ -123,6 +137,17 @@ class VectorQuantizer(keras.Layer):
                 "channels. Set code_width to match, or project the input first."
             )
         return unit_length(inputs) if self.unit_length else ops.cast(inputs, "float32")
+
+
+def as_codes(codes: Tensor, rank: int | None = None) -> Tensor:
+    """int32 codes. Floats are refused: they are features or pixels, which a cast would turn to nonsense."""
+    codes = ops.convert_to_tensor(codes) if isinstance(codes, list | tuple) else codes
+    if "int" not in ops.dtype(codes) or rank not in (None, len(codes.shape)):
+        raise InputError(
+            f"Codes must be integers{' of shape (batch, rows, columns)' if rank else ''}, as `encode` gives them. "
+            f"These are {ops.dtype(codes)} of shape {tuple(codes.shape)}."
+        )
+    return ops.cast(codes, "int32")
 
 
 def _spread_by_error(errors: Tensor, dead: Tensor) -> Tensor:

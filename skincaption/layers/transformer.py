@@ -51,6 +51,10 @@ class TransformerEncoderBlock(_Block):
 
     Call arguments:
         attention_mask: Boolean (batch, positions or 1, positions), true where attention is allowed.
+
+    Example:
+        >>> TransformerEncoderBlock(width=16)(keras.ops.ones((2, 5, 16))).shape
+        TensorShape([2, 5, 16])
     """
 
     def __init__(
@@ -71,7 +75,8 @@ class TransformerEncoderBlock(_Block):
 class TransformerDecoderBlock(_Block):
     """Causal self-attention, attention to `memory`, then a ReLU feed-forward layer.
 
-    The arguments are those of `TransformerEncoderBlock`.
+    Args:
+        width, feed_forward, heads, dropout: As for `TransformerEncoderBlock`.
 
     Call arguments:
         inputs: (batch, positions, width), also the shape of the output.
@@ -79,6 +84,10 @@ class TransformerDecoderBlock(_Block):
         self_attention_mask, cross_attention_mask: Boolean (batch, positions or 1, keys), true where
             attention is allowed. Later positions are never attended to.
         return_attention_scores: Also return the attention to `memory`, averaged over heads.
+
+    Example:
+        >>> TransformerDecoderBlock(width=16)(keras.ops.ones((2, 5, 16)), keras.ops.ones((2, 9, 8))).shape
+        TensorShape([2, 5, 16])
     """
 
     def __init__(

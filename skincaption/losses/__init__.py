@@ -12,6 +12,7 @@ from skincaption.losses.basic import (
     l2_loss,
 )
 from skincaption.losses.perceptual import PerceptualLoss
+from skincaption.losses.ssim import ssim_loss
 from skincaption.losses.texture import TextureLoss
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "generator_loss",
     "l1_loss",
     "l2_loss",
+    "ssim_loss",
 ]

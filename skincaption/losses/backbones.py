@@ -10,12 +10,14 @@ from keras import ops
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.layers._backend import Tensor
+from skincaption.layers._backend import Tensor, through
 
 _VGG = {"vgg16": keras.applications.VGG16, "vgg19": keras.applications.VGG19}
 _VGG_MEAN_BGR = np.array([103.939, 116.779, 123.68], np.float32)
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+_DINO_SIZE = (224, 224)
 
 Normalise = Callable[[Tensor], Tensor]
 
@@ -55,14 +57,26 @@ def keras_application(
         ) from error
 
 
-def _hub_backbone(name: str) -> keras.Model:
+def image_vectors(name: str) -> Callable[[Tensor], Tensor]:
+    """One vector for each image: a DINOv2's class token, or the mean of a convolutional network's last block."""
+    if "dinov2" not in name.lower():
+        pyramid, normalise = feature_pyramid(name, None, None)
+        return lambda images: ops.mean(through([pyramid], normalise(images))[-1], axis=(1, 2))
+    network = _hub_backbone(name, image_shape=(*_DINO_SIZE, 3))
+    return lambda images: through(
+        [lambda batch: network({"images": batch})],
+        _for_hub(ops.image.resize(images, _DINO_SIZE, antialias=True)),
+    )[:, 0]
+
+
+def _hub_backbone(name: str, **options: object) -> keras.Model:
     if not name.startswith("hf://") and not Path(name).is_dir():
         raise InputError(f"'{name}' is not vgg16, vgg19, an hf:// name or a keras-hub preset folder.")
     import keras_nlp
 
     progress.note(f"Loading {name}" + (" (downloaded on first use)" if name.startswith("hf://") else ""))
     try:
-        backbone = keras_nlp.models.Backbone.from_preset(name)
+        backbone = keras_nlp.models.Backbone.from_preset(name, **options)
     except Exception as error:  # the hub client and each converter have errors of their own
         raise InputError(
             f"Cannot load {name}: {error}\nCheck the name, or name a local preset folder."

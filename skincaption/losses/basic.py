@@ -11,29 +11,71 @@ def per_example(values: Tensor) -> Tensor:
 
 
 def l1_loss(target: Tensor, prediction: Tensor) -> Tensor:
-    """Mean absolute difference."""
+    """Mean absolute difference.
+
+    Args:
+        target, prediction: (batch, ...), of one shape. The result is (batch,).
+
+    Example:
+        >>> np.asarray(l1_loss(np.zeros((2, 3)), np.full((2, 3), 0.5)))
+        array([0.5, 0.5], dtype=float32)
+    """
     return per_example(ops.abs(ops.subtract(target, prediction)))
 
 
 def l2_loss(target: Tensor, prediction: Tensor) -> Tensor:
-    """Mean squared difference."""
+    """Mean squared difference.
+
+    Args:
+        target, prediction: (batch, ...), of one shape. The result is (batch,).
+
+    Example:
+        >>> np.asarray(l2_loss(np.zeros((2, 3)), np.full((2, 3), 0.5)))
+        array([0.25, 0.25], dtype=float32)
+    """
     return per_example(ops.square(ops.subtract(target, prediction)))
 
 
 def discriminator_loss(real_logits: Tensor, fake_logits: Tensor, kind: str = "non_saturating") -> Tensor:
-    """softplus(-real) + softplus(fake); or, for "hinge", relu(1 - real) + relu(1 + fake)."""
+    """softplus(-real) + softplus(fake); or, for "hinge", relu(1 - real) + relu(1 + fake).
+
+    Args:
+        real_logits, fake_logits: (batch, ...), as from `PatchGAN`. The result is (batch,).
+        kind: "non_saturating" or "hinge".
+
+    Example:
+        >>> np.asarray(discriminator_loss(np.ones((1, 4)), np.zeros((1, 4)), "hinge"))
+        array([1.], dtype=float32)
+    """
     if _is_hinge(kind):
         return per_example(ops.relu(1 - real_logits)) + per_example(ops.relu(1 + fake_logits))
     return per_example(ops.softplus(-real_logits)) + per_example(ops.softplus(fake_logits))
 
 
 def generator_loss(fake_logits: Tensor, kind: str = "non_saturating") -> Tensor:
-    """softplus(-fake); or, for "hinge", -fake."""
+    """softplus(-fake); or, for "hinge", -fake.
+
+    Args:
+        fake_logits: (batch, ...), as from `PatchGAN`. The result is (batch,).
+        kind: "non_saturating" or "hinge".
+
+    Example:
+        >>> np.asarray(generator_loss(np.zeros((1, 4)))).round(3)
+        array([0.693], dtype=float32)
+    """
     return per_example(-fake_logits if _is_hinge(kind) else ops.softplus(-fake_logits))
 
 
 def adaptive_weight(reconstruction_gradient: Tensor, adversarial_gradient: Tensor) -> Tensor:
-    """Lambda of Esser et al. 2021, equation 7: the ratio of the gradients' lengths at the last layer."""
+    """Lambda of Esser et al. 2021, equation 7: the ratio of the gradients' lengths at the last layer.
+
+    Args:
+        reconstruction_gradient, adversarial_gradient: Of the decoder's last kernel. The result is a scalar.
+
+    Example:
+        >>> round(float(adaptive_weight(np.array([3.0, 4.0]), np.array([0.0, 10.0]))), 3)
+        0.5
+    """
     reconstruction, adversarial = (
         ops.sqrt(ops.sum(ops.square(gradient)))
         for gradient in (reconstruction_gradient, adversarial_gradient)
@@ -42,7 +84,16 @@ def adaptive_weight(reconstruction_gradient: Tensor, adversarial_gradient: Tenso
 
 
 def caption_loss(targets: Tensor, logits: Tensor) -> Tensor:
-    """Cross-entropy summed over each caption's tokens, padding left out. Divide by the token count."""
+    """Cross-entropy summed over each caption's tokens, padding left out. Divide by the token count.
+
+    Args:
+        targets: Token ids, (batch, length).
+        logits: (batch, length, vocabulary size). The result is (batch,).
+
+    Example:
+        >>> np.asarray(caption_loss(np.array([[5, 3, 0]]), np.zeros((1, 3, 8), "float32")) / np.log(8)).round(3)
+        array([2.], dtype=float32)
+    """
     losses = ops.sparse_categorical_crossentropy(targets, logits, from_logits=True)
     return ops.sum(ops.where(ops.equal(targets, PADDING), 0.0, losses), axis=1)
 

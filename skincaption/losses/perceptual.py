@@ -7,11 +7,14 @@ from keras import ops
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor, through
+from skincaption.layers._building import register
 from skincaption.losses.backbones import feature_pyramid
 from skincaption.losses.basic import per_example
+from skincaption.losses.saving import SavedByArguments
 
 
-class PerceptualLoss:
+@register
+class PerceptualLoss(SavedByArguments):
     """Distance between two batches of images in [-1, 1] in a frozen network's features, per example.
 
     Each position's features are scaled to unit length. The loss is their squared distance, averaged over
@@ -24,6 +27,12 @@ class PerceptualLoss:
         channel_weights_file: An .npz with a vector for each block, "block1" onward. Each block's channels
             are then summed to one map with these weights before comparing, as in the authors' code.
         blocks: Use only this many blocks, from the finest. By default all.
+
+    Example:
+        >>> loss = PerceptualLoss("hf://timm/resnet18.a1_in1k", blocks=1)
+        >>> images = np.zeros((2, 32, 32, 3), "float32")
+        >>> np.asarray(loss(images, images))
+        array([0., 0.], dtype=float32)
     """
 
     def __init__(
@@ -33,6 +42,12 @@ class PerceptualLoss:
         channel_weights_file: PathLike | None = None,
         blocks: int | None = None,
     ) -> None:
+        self._remember(
+            backbone=backbone,
+            weights_file=weights_file,
+            channel_weights_file=channel_weights_file,
+            blocks=blocks,
+        )
         self._network, self._normalise = feature_pyramid(backbone, weights_file, blocks)
         self._channel_weights = channel_weights_file and _read_weights(channel_weights_file, self._network)
 

@@ -2,26 +2,37 @@ from keras import ops
 
 from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor, through
+from skincaption.layers._building import register
 from skincaption.layers.convolution import fold_blocks
 from skincaption.losses.backbones import feature_pyramid
 from skincaption.losses.basic import per_example
+from skincaption.losses.saving import SavedByArguments
 
 # In pixels. A decoder's grid repeats within _PERIOD, and so does a backbone's stride.
 WINDOW, _PERIOD = 32, 4
 _GRID_WEIGHT = 5.0
 
 
-class TextureLoss:
+@register
+class TextureLoss(SavedByArguments):
     """Distance between the textures of two batches of images in [-1, 1], per example.
 
     It compares the mean and covariance of a frozen network's features in each square of 32 px (after Gatys
     et al. 2015), so nuclei of the right kind in the wrong place cost little, where a pixel-aligned loss
     prefers none at all. It also penalises a grid that the target lacks. Sides must be multiples of 32.
 
-    The arguments are those of `PerceptualLoss`. A ResNet's stem counts in addition to `blocks`.
+    Args:
+        backbone, weights_file: As for `PerceptualLoss`.
+        blocks: Use this many blocks, from the finest. A ResNet's stem counts in addition.
+
+    Example:
+        >>> loss, images = TextureLoss("hf://timm/resnet18.a1_in1k"), np.zeros((2, 32, 32, 3), "float32")
+        >>> loss(images, images + 0.5).shape
+        TensorShape([2])
     """
 
     def __init__(self, backbone: str, weights_file: PathLike | None = None, blocks: int | None = 1) -> None:
+        self._remember(backbone=backbone, weights_file=weights_file, blocks=blocks)
         self._network, self._normalise = feature_pyramid(backbone, weights_file, blocks, with_stem=True)
 
     def __call__(self, target: Tensor, prediction: Tensor) -> Tensor:
@@ -47,8 +58,9 @@ class TextureLoss:
                 fold_blocks(ops.cast(block, "float32"), side), (-1, count, side**2, channels)
             )
             means = ops.mean(windows, axis=2)
-            products = ops.einsum("bwpc,bwpd->bwcd", windows, windows) / side**2
-            covariances = products - means[..., None] * means[..., None, :]
+            # Centred first: recent GPUs round products to 10 bits, so E[x^2] - mean^2 can be negative.
+            centred = windows - means[:, :, None]
+            covariances = ops.einsum("bwpc,bwpd->bwcd", centred, centred) / side**2
             # Over the spread, so that both statistics grow in step with contrast.
             spread = ops.sqrt(ops.sum(covariances * ops.eye(channels), axis=(2, 3)) + 1e-3 * channels)
             flat = ops.reshape(covariances, (-1, count, channels**2)) * (2**0.5 / spread[..., None])

@@ -12,6 +12,14 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     """|m1 - m2|^2 + tr(C1 + C2 - 2 (C1 C2)^1/2) between the Gaussians fitted to the sets (Heusel et al. 2017).
 
     It is "FID" only on Inception features. It is biased upward, the more so the fewer the rows.
+
+    Args:
+        first, second: Feature vectors, (n, features) and (m, features).
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(50, 4))
+        >>> round(frechet_distance(rows, rows + 1), 3)
+        4.0
     """
     first, second = _checked(first, second)
     # With C = R'R, the root's trace is the sum of the singular values of R1 R2': real even when n < features.
@@ -27,8 +35,15 @@ def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
 def kernel_distance(first: np.ndarray, second: np.ndarray, paired: bool = False) -> float:
     """Unbiased squared MMD with the kernel (x.y / features + 1)^3 (Binkowski et al. 2018). It can be negative.
 
-    Set `paired` when row i of one set comes from row i of the other, as reconstructions do: those pairs are
-    then left out, since they would pull the distance down.
+    Args:
+        first, second: Feature vectors, (n, features) and (m, features).
+        paired: Row i of one set comes from row i of the other, as reconstructions do. Those pairs are then left
+            out, since they would pull the distance down.
+
+    Example:
+        >>> rows = np.random.default_rng(0).normal(size=(50, 4))
+        >>> round(abs(kernel_distance(rows, rows, paired=True)), 3), kernel_distance(rows, rows + 1) > 1
+        (0.0, True)
     """
     first, second = _checked(first, second)
     if paired and len(first) != len(second):

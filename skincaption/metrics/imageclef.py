@@ -32,6 +32,13 @@ def imageclef_bleu(candidate: str, reference: str) -> float:
 
     An n-gram order with no match counts as perfect, so a fixed caption can score well. Always report the
     score beside a fixed-caption and a shuffled baseline.
+
+    Args:
+        candidate, reference: The generated caption and the true one.
+
+    Example:
+        >>> imageclef_bleu("Masses in the lung", "A mass in a lung.")
+        1.0
     """
     made, wanted = _stems(candidate), _stems(reference)
     if not made or not wanted:

@@ -5,12 +5,14 @@ from skincaption.models.arae import ARAE
 from skincaption.models.captioner import CaptionTransformer
 from skincaption.models.features import FeatureAutoencoder
 from skincaption.models.patchgan import PatchGAN
+from skincaption.models.prior import CodePrior
 from skincaption.models.vqvae import VQVAE, Decoder, Encoder
 
 __all__ = [
     "ARAE",
     "VQVAE",
     "CaptionTransformer",
+    "CodePrior",
     "Decoder",
     "Encoder",
     "FeatureAutoencoder",

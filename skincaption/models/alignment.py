@@ -22,6 +22,10 @@ class ImageToTextCode(Network):
         image_size: Height and width of the input: a power of 2 from 4 to 1024.
         channels: Of the input: 3 for pixels, or the width of a VQ-GAN's features.
         filters: Of the first block. They double with each halving, up to 16 times as many.
+
+    Example:
+        >>> ImageToTextCode(code_width=30, image_size=16, filters=4)(keras.ops.zeros((2, 16, 16, 3))).shape
+        TensorShape([2, 30])
     """
 
     def __init__(

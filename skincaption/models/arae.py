@@ -31,9 +31,11 @@ class ARAE(Network):
         copy_bias: Make copying easy to learn from few sentences: the encoder's embedding is also added to the
             decoder's output weights, the code is the decoder's first state, and the LSTMs start out remembering.
 
-    >>> arae = ARAE(4307)
-    >>> codes = arae.encode(tokens)  # (batch, 300)
-    >>> tokens = arae.generate(codes)  # (batch, 15)
+    Example:
+        >>> arae = ARAE(vocabulary_size=20, length=5, width=8)
+        >>> codes = arae.encode(np.array([[2, 7, 9, 3, 0]]))
+        >>> codes.shape, arae.generate(codes).shape
+        (TensorShape([1, 8]), TensorShape([1, 5]))
     """
 
     def __init__(
@@ -101,7 +103,11 @@ class ARAE(Network):
         return self.logits(self.encode(tokens), tokens[:, :-1])
 
     def encode(self, tokens: Tensor) -> Tensor:
-        """The encoder's output after the start token and the words, at length 1: (batch, width)."""
+        """The encoder's output after the start token and the words, at length 1: (batch, width).
+
+        Args:
+            tokens: Ids, (batch, length).
+        """
         if tokens.shape[1] != self.length:
             raise ValueError(
                 f"This ARAE takes rows of {self.length} ids, not {tokens.shape[1]}. Pad with zeros."
@@ -117,7 +123,12 @@ class ARAE(Network):
         return unit_length(ops.sum(outputs * ops.cast(ops.equal(places, last), "float32")[..., None], axis=1))
 
     def logits(self, codes: Tensor, tokens: Tensor) -> Tensor:
-        """For each of `tokens`, the logits of the next one, already divided by the temperature."""
+        """For each of `tokens`, the logits of the next one, already divided by the temperature.
+
+        Args:
+            codes: (batch, width).
+            tokens: Ids, (batch, positions).
+        """
         embedding, lstm, _ = self.decoder
         outputs = lstm(
             self._with_code(embedding(tokens), codes[:, None]), initial_state=self._first_state(codes)
@@ -125,7 +136,11 @@ class ARAE(Network):
         return self._to_logits(outputs) / self.temperature
 
     def generate(self, codes: Tensor) -> Tensor:
-        """Greedy decoding of codes of any length: rows of ids like those that `encode` takes."""
+        """Greedy decoding of codes of any length: rows of ids like those that `encode` takes.
+
+        Args:
+            codes: (batch, width).
+        """
         embedding, lstm, _ = self.decoder
         codes = unit_length(codes)
         states = self._first_state(codes)
@@ -138,11 +153,22 @@ class ARAE(Network):
         return ops.stack(tokens, axis=1)
 
     def invent(self, noise: Tensor, tokens: Tensor, training: bool = False) -> Tensor:
-        """The generator's codes from standard normal `noise`, conditioned on sentences as in the paper."""
+        """The generator's codes from standard normal `noise`, conditioned on sentences as in the paper.
+
+        Args:
+            noise: (batch, noise_width).
+            tokens: Ids, (batch, length).
+            training: Normalise by the batch's own statistics.
+        """
         return ops.cast(self.generator(self._with_ids(noise, tokens), training=training), "float32")
 
     def criticise(self, codes: Tensor, tokens: Tensor) -> Tensor:
-        """The critic's value of each code, always with the batch's own statistics. It learns to rate real low."""
+        """The critic's value of each code, always with the batch's own statistics. It learns to rate real low.
+
+        Args:
+            codes: (batch, width).
+            tokens: Ids, (batch, length).
+        """
         return ops.cast(self.critic(self._with_ids(codes, tokens), training=True)[:, 0], "float32")
 
     def _first_state(self, codes: Tensor) -> list[Tensor]:

@@ -7,11 +7,14 @@ import keras
 import numpy as np
 from keras import ops
 
+from skincaption.core.errors import InputError
 from skincaption.layers import TransformerDecoderBlock, TransformerEncoderBlock
 from skincaption.layers._backend import Shape, Tensor, in_graph
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.attention import KeysValues
+from skincaption.layers.cells import CellReader
 from skincaption.layers.convolution import fold_blocks
+from skincaption.layers.quantizer import as_codes
 from skincaption.models.network import Network
 from skincaption.models.search import search
 from skincaption.text.tokens import PADDING
@@ -32,9 +35,15 @@ class CaptionTransformer(Network):
         code_width: If set, codes are embedded by projecting the vectors given to `set_codebook`, so that
             codes that look alike start alike. If None, each code learns its own embedding.
         merge_codes: Squares of this many codes a side become one position of the encoder.
+        fine_codes: To read finer codes too: their codebook's size and width, and how many lie along the side of
+            one code, an even number. Codes may then be (batch, rows, columns, 1 + that number squared): each
+            code, and the fine ones under it row by row. It still reads codes alone, but grades them less well.
+        fine_filters: Channels of the first convolution over the fine codes.
 
-    >>> captioner = CaptionTransformer()
-    >>> tokens = captioner.generate(codes, beams=4)
+    Example:
+        >>> captioner, codes = CaptionTransformer(blocks=1), np.zeros((2, 16, 16), np.int32)
+        >>> captioner((codes, np.array([[2, 7, 9], [2, 5, 3]]))).shape
+        TensorShape([2, 3, 250])
     """
 
     def __init__(
@@ -50,6 +59,8 @@ class CaptionTransformer(Network):
         mask_code_zero: bool = False,
         code_width: int | None = None,
         merge_codes: int = 1,
+        fine_codes: tuple[int, int, int] | None = None,
+        fine_filters: int = 32,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -71,6 +82,9 @@ class CaptionTransformer(Network):
         self.decoder_blocks = [TransformerDecoderBlock(*sizes, dtype=policy) for _ in range(blocks)]
         self.to_logits = keras.layers.Dense(vocabulary_size, dtype="float32")
         self.dropout = keras.layers.Dropout(dropout, dtype=policy)
+        self.cells = (
+            CellReader(*fine_codes, fine_filters, merge_codes, width, dtype=policy) if fine_codes else None
+        )
         self._search = in_graph(lambda codes, beams: search(self, codes, beams))
         self.build(((None, None), (None, None)))
 
@@ -95,19 +109,34 @@ class CaptionTransformer(Network):
         """Token ids: the start token first, zeros after the end token, as long as the longest caption.
 
         One beam is the paper's greedy search. More beams return the likeliest whole caption among them.
+
+        Args:
+            codes: Integers, (batch, rows, columns) or flat.
+            beams: How many captions to follow.
         """
         if beams < 1:
             raise ValueError(f"beams must be at least 1, not {beams}.")
-        return self._search(ops.cast(codes, "int32"), beams=beams)
+        return self._search(as_codes(codes), beams=beams)
 
     def attention(self, codes: Tensor, tokens: Tensor) -> Tensor:
-        """Where the last block looks to predict each next token: (batch, length, encoder positions)."""
+        """Where the last block looks to predict each next token: (batch, length, encoder positions).
+
+        Args:
+            codes: Integers, (batch, rows, columns) or flat.
+            tokens: Token ids, (batch, length).
+        """
         return self._teacher_forced(codes, tokens, training=False)[1]
 
-    def set_codebook(self, vectors: Tensor) -> None:
-        """Take the quantizer's vectors, (codebook_size, code_width), standardised. They are not trained."""
+    def set_codebook(self, vectors: Tensor, fine: bool = False) -> None:
+        """Embed codes by the quantizer's vectors, standardised. They are not trained.
+
+        Args:
+            vectors: (codebook_size, code_width).
+            fine: They are those of the fine codes.
+        """
         vectors = ops.convert_to_numpy(vectors)
-        self.code_embedding.embeddings.assign((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6))
+        embedding = self.cells.embedding if fine and self.cells else self.code_embedding
+        embedding.embeddings.assign((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6))
 
     def _teacher_forced(self, codes: Tensor, tokens: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         memory, memory_allowed = self._encode(codes, training)
@@ -120,6 +149,16 @@ class CaptionTransformer(Network):
         return self.to_logits(hidden), scores
 
     def _encode(self, codes: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        codes, cells = as_codes(codes), None
+        if self.cells and len(codes.shape) == 4 and codes.shape[-1] == 1 + self.cells.ratio**2:
+            codes, cells = codes[..., 0], self.cells(codes[..., 1:])
+        if len(codes.shape) not in (2, 3) or any(
+            side and side % self.merge_codes for side in codes.shape[1:]
+        ):
+            raise InputError(
+                f"The captioner takes codes of shape (batch, rows, columns), with sides that are multiples of "
+                f"{self.merge_codes}, not {tuple(codes.shape)}."
+            )
         count = math.prod(codes.shape[1:]) if None not in tuple(codes.shape[1:]) else ops.shape(codes)[1]
         flat = ops.reshape(codes, (ops.shape(codes)[0], count))
         hidden = self.code_embedding(flat)
@@ -132,6 +171,8 @@ class CaptionTransformer(Network):
             hidden = ops.reshape(merged, (-1, count // self.merge_codes**2, merged.shape[-1]))
         if self.code_projection is not None:
             hidden = self.code_projection(hidden)
+        if cells is not None:
+            hidden += ops.reshape(cells, (-1, *hidden.shape[1:]))
         hidden = self.dropout(hidden + self._positions(ops.arange(ops.shape(hidden)[1])), training=training)
         allowed = ops.not_equal(flat, 0)[:, None] if self.mask_code_zero else None
         for block in self.encoder_blocks:

@@ -24,9 +24,11 @@ class FeatureAutoencoder(Network):
         latent_width: Length of w.
         groups: Groups of each GroupNormalization.
 
-    >>> autoencoder = FeatureAutoencoder()
-    >>> w = autoencoder.encode(z_e)  # (batch, 512)
-    >>> z_e = autoencoder.decode(w)
+    Example:
+        >>> autoencoder = FeatureAutoencoder(grid=8, code_width=4, filters=16, groups=4)
+        >>> w = autoencoder.encode(keras.ops.zeros((2, 8, 8, 4)))
+        >>> w.shape, autoencoder.decode(w).shape
+        (TensorShape([2, 512]), TensorShape([2, 8, 8, 4]))
     """
 
     def __init__(
@@ -68,6 +70,11 @@ class FeatureAutoencoder(Network):
         return self.decode(self.encode(features))
 
     def encode(self, features: Tensor) -> Tensor:
+        """w, (batch, latent_width).
+
+        Args:
+            features: z_e, (batch, grid, grid, code_width).
+        """
         if tuple(features.shape[1:]) != tuple(self.feature_shape[1:]):
             raise ValueError(
                 f"This autoencoder takes features of shape {tuple(self.feature_shape)}, not "
@@ -76,4 +83,9 @@ class FeatureAutoencoder(Network):
         return ops.cast(through(self.encoding, features), "float32")
 
     def decode(self, latents: Tensor) -> Tensor:
+        """z_e, (batch, grid, grid, code_width).
+
+        Args:
+            latents: w, (batch, latent_width).
+        """
         return ops.cast(through(self.decoding, latents), "float32")

@@ -19,6 +19,10 @@ class PatchGAN(Network):
         groups: Groups of each GroupNormalization. None leaves them out.
         average_logits: Return one logit per image, (batch, 1), as the authors' code does, instead of the
             map (batch, rows, columns, 1).
+
+    Example:
+        >>> PatchGAN(filters=8, groups=4)(keras.ops.zeros((2, 64, 64, 3))).shape
+        TensorShape([2, 2, 2, 1])
     """
 
     def __init__(

@@ -47,9 +47,12 @@ def choose_sentences(
     """Each layer's likeliest sentence, (batch, layers), and per layer the probabilities of all of them.
 
     Probabilities are conditional on the sentences chosen for earlier layers, and sum to 1 over a layer.
-    `given` (batch, layers) fixes a choice, except where it is FREE.
+    `codes` is (batch, views, rows, columns), and the views' log probabilities are averaged. `given`
+    (batch, layers) fixes a choice, except where it is FREE.
     """
-    memories, memory_allowed = captioner.recall(codes)
+    views = codes.shape[1]
+    memories, memory_allowed = captioner.recall(ops.reshape(codes, (-1, *codes.shape[2:])))
+    given = ops.reshape(ops.tile(given, (1, views)), (-1, len(trees)))
     rows = ops.zeros_like(given[:, :1])
     prefix, choices, probabilities = rows + PADDING, [], []
     for layer, tree in enumerate(trees):
@@ -72,8 +75,10 @@ def choose_sentences(
             ops.reshape(logs, (-1, len(tree.tokens) * size)), tree.nodes * size + tree.targets, 1
         )
         scores = ops.sum(ops.where(tree.targets != PADDING, steps, 0.0), axis=-1)
+        shared = ops.mean(ops.reshape(scores, (-1, views, len(tree.inputs))), axis=1)
+        scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs)))
         choice = ops.where(ops.equal(given[:, layer], FREE), ops.argmax(scores, axis=-1), given[:, layer])
         prefix = ops.concatenate([prefix, ops.take(tree.inputs, choice, axis=0)], axis=1)
-        choices.append(choice)
-        probabilities.append(ops.softmax(scores))
+        choices.append(choice[::views])
+        probabilities.append(ops.softmax(shared))
     return ops.stack(choices, axis=1), probabilities

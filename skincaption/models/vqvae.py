@@ -9,6 +9,7 @@ from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsa
 from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.convolution import Grain, fold_blocks, unfold_blocks
+from skincaption.layers.quantizer import as_codes
 from skincaption.models.network import Network
 
 
@@ -22,7 +23,12 @@ def _conv(
 class Encoder(Network):
     """Images (batch, height, width, 3) to z_e, `pixel_block * 2**halvings` times smaller on each side.
 
-    The arguments are those of `VQVAE`.
+    Args:
+        filters, halvings, code_width, groups, attention, dropout, pixel_block: As for `VQVAE`.
+
+    Example:
+        >>> Encoder(filters=8, halvings=2, code_width=4, groups=4)(keras.ops.zeros((2, 32, 32, 3))).shape
+        TensorShape([2, 8, 8, 4])
     """
 
     def __init__(
@@ -47,7 +53,7 @@ class Encoder(Network):
             ]
         for _ in range(2):
             chain += [SpatialAttention(groups, dtype=policy)] if attention else []
-            chain += [ResidualBlock(filters * 2 ** (halvings - 1), groups, dropout, dtype=policy)]
+            chain += [ResidualBlock(filters * 2 ** max(halvings - 1, 0), groups, dropout, dtype=policy)]
         self.chain = [*chain, _conv(code_width, policy)]
         self.build((None, None, None, 3))
 
@@ -71,7 +77,15 @@ class Encoder(Network):
 
 @register
 class Decoder(Network):
-    """z_q (batch, rows, columns, code_width) to images. The arguments are those of `VQVAE`."""
+    """z_q (batch, rows, columns, code_width) to images in [-1, 1].
+
+    Args:
+        filters, halvings, code_width, groups, attention, dropout, pixel_block, grain: As for `VQVAE`.
+
+    Example:
+        >>> Decoder(filters=8, halvings=2, code_width=4, groups=4)(keras.ops.zeros((2, 8, 8, 4))).shape
+        TensorShape([2, 32, 32, 3])
+    """
 
     def __init__(
         self,
@@ -86,7 +100,7 @@ class Decoder(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        policy, top = self.dtype_policy, filters * 2 ** (halvings - 1)
+        policy, top = self.dtype_policy, filters * 2 ** max(halvings - 1, 0)
         self.pixel_block, self.code_width = pixel_block, code_width
         chain = [_conv(top, policy, "silu"), ResidualBlock(top, groups, dropout, dtype=policy)]
         chain += [SpatialAttention(groups, dtype=policy)] if attention else []
@@ -104,6 +118,11 @@ class Decoder(Network):
         build_chain(self.chain, (None, None, None, self.code_width))
 
     def call(self, features: Tensor, training: bool = False) -> Tensor:
+        if len(features.shape) != 4 or features.shape[-1] != self.code_width:
+            raise ValueError(
+                f"The decoder takes (batch, rows, columns, {self.code_width}), not {tuple(features.shape)}. "
+                "For integer codes, use `VQVAE.decode`."
+            )
         features = through(self.chain, features, training=training)
         return ops.cast(unfold_blocks(features, self.pixel_block), "float32")
 
@@ -123,9 +142,11 @@ class VQVAE(Network):
         pixel_block: Fold squares of this side into channels first. 4 makes a network that a CPU can train.
         grain: Give the decoder fixed noise after each doubling, to make texture from.
 
-    >>> vqvae = VQVAE()
-    >>> codes = vqvae.encode(images)  # (batch, 256, 256, 3) in [-1, 1] to (batch, 16, 16)
-    >>> images = vqvae.decode(codes)
+    Example:
+        >>> vqvae = VQVAE(filters=8, halvings=2, codebook_size=64, code_width=4, groups=4)
+        >>> codes = vqvae.encode(keras.ops.zeros((2, 32, 32, 3)))
+        >>> codes.shape, vqvae.decode(codes).shape
+        (TensorShape([2, 8, 8]), TensorShape([2, 32, 32, 3]))
     """
 
     def __init__(
@@ -162,9 +183,17 @@ class VQVAE(Network):
         return self.decoder(quantized, training=training)
 
     def encode(self, images: Tensor) -> Tensor:
-        """Integer codes, (batch, rows, columns): `encoder`, then `quantizer`."""
+        """Integer codes, (batch, rows, columns): `encoder`, then `quantizer`.
+
+        Args:
+            images: (batch, height, width, 3), in [-1, 1].
+        """
         return self.quantizer.encode(self.encoder(images))
 
     def decode(self, codes: Tensor) -> Tensor:
-        """Images from the codes' vectors, by `decoder`."""
-        return self.decoder(self.quantizer.lookup(codes))
+        """Images from the codes' vectors, by `decoder`.
+
+        Args:
+            codes: Integers, (batch, rows, columns).
+        """
+        return self.decoder(self.quantizer.lookup(as_codes(codes, rank=3)))

@@ -9,12 +9,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from skincaption.data.images import tile
-from skincaption.report.style import CHANGED, WIDTH, new_figure, show, styled, title_of, wrapped
+from skincaption.report.style import (
+    CHANGED,
+    WIDTH,
+    mark_generated,
+    new_figure,
+    show,
+    styled,
+    title_of,
+    wrapped,
+)
 
 
 @styled
 def image_rows(rows: Mapping[str, np.ndarray]) -> Figure:
-    """A labelled row for each batch of images: originals over their reconstructions, for example."""
+    """A labelled row for each batch of images: originals over their reconstructions, for example.
+
+    Args:
+        rows: Label to uint8 images, (n, height, width, 3).
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> image_rows({"Original": images, "Darker": images // 2}).savefig("figure.png", dpi=20)
+    """
     columns = max(map(len, rows.values()))
     side = min(1.5, (WIDTH - 0.35) / columns)
     figure = new_figure(side * len(rows), side * columns + 0.35)
@@ -30,7 +47,16 @@ def image_rows(rows: Mapping[str, np.ndarray]) -> Figure:
 def caption_examples(
     images: Sequence[np.ndarray] | np.ndarray, truth: Sequence[str], predicted: Sequence[str]
 ) -> Figure:
-    """Each patch with its true and predicted caption. Predicted sentences that differ are red."""
+    """Each patch with its true and predicted caption. Predicted sentences that differ are red.
+
+    Args:
+        images: uint8, (n, height, width, 3).
+        truth, predicted: n captions each.
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> caption_examples(images, ["Thin.", "Thick."], ["Thin.", "Thin."]).savefig("figure.png", dpi=20)
+    """
     rows = math.ceil(len(images) / 2)
     figure = new_figure(1.42 * rows)
     cells = figure.subplots(rows, 4, squeeze=False, width_ratios=[1, 1.6] * 2).reshape(-1, 2)
@@ -54,7 +80,16 @@ def concept_sweeps(
 ) -> Figure:
     """For each concept, a patch moved by each amount, over the findings of its new caption.
 
-    Findings that differ from those at the amount nearest 0 are red.
+    Findings that differ from those at the amount nearest 0 are red. The figure says that it shows generated pictures.
+
+    Args:
+        amounts: In standard deviations.
+        images: Concept to uint8 images, (amounts, height, width, 3).
+        findings: Concept to the findings, by layer, of each of its images.
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> concept_sweeps([0, 2], {"ink": images}, {"ink": [{"dermis": "normal"}] * 2}).savefig("figure.png", dpi=20)
     """
     side, start = (WIDTH - 0.3) / len(amounts), int(np.argmin(np.abs(amounts)))
     figure = new_figure(len(images) * (side + 0.54) + 0.2)
@@ -75,12 +110,21 @@ def concept_sweeps(
                 for layer, finding in stated.items()
             ]
             _write(axes, lines, size=5.3, width=int(side * 25))
+    mark_generated(figure)
     return figure
 
 
 @styled
 def textures(panels: Mapping[str, np.ndarray]) -> Figure:
-    """A titled square mosaic for each batch of small images, filled row by row."""
+    """A titled square mosaic for each batch of small images, filled row by row.
+
+    Args:
+        panels: Title to generated uint8 images, (n, height, width, 3).
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> textures({"Used codes": images}).savefig("figure.png", dpi=20)
+    """
     side = min(3.0, WIDTH / len(panels))
     figure = new_figure(side + 0.3, side * len(panels))
     figure.set_layout_engine("constrained", w_pad=0.06)
@@ -92,12 +136,22 @@ def textures(panels: Mapping[str, np.ndarray]) -> Figure:
         axes.imshow(tile([cells[start : start + across] for start in range(0, len(cells), across)]))
         axes.set_axis_off()
         axes.set_title(label)
+    mark_generated(figure)
     return figure
 
 
 @styled
 def attention_maps(images: np.ndarray, maps: Sequence[Sequence[tuple[str, np.ndarray]]]) -> Figure:
-    """Each patch, then each (sentence, grid of attention weights) over it, relative to even attention."""
+    """Each patch, then each (sentence, grid of attention weights) over it, relative to even attention.
+
+    Args:
+        images: uint8, (n, height, width, 3).
+        maps: As from `Model.attention`.
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> attention_maps(images, [[("Thin.", np.eye(4))]] * 2).savefig("figure.png", dpi=20)
+    """
     columns = 1 + max(map(len, maps))
     side = min(1.55, (WIDTH - 0.7) / columns)
     figure = new_figure(len(images) * (side + 0.27), side * columns + 0.7)

@@ -8,7 +8,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from skincaption.report.style import COLOURS, WIDTH, new_figure, show, styled, title_of, wrapped
+from skincaption.report.style import (
+    COLOURS,
+    WIDTH,
+    mark_generated,
+    new_figure,
+    show,
+    styled,
+    title_of,
+    wrapped,
+)
 
 _MARKERS = "os^Dv"
 _CELLS = 12
@@ -16,7 +25,16 @@ _CELLS = 12
 
 @styled
 def map_by_finding(points: np.ndarray, findings: Mapping[str, Sequence[str] | pd.Categorical]) -> Figure:
-    """A panel for each set of labels. "" is grey, and an ordered Categorical gets a graded scale."""
+    """A panel for each set of labels. "" is grey, and an ordered Categorical gets a graded scale.
+
+    Args:
+        points: (n, 2).
+        findings: Title to n labels.
+
+    Example:
+        >>> points = np.random.default_rng(0).normal(size=(2, 2))
+        >>> map_by_finding(points, {"dermis": ["normal", "inflammation"]}).savefig("figure.png", dpi=20)
+    """
     columns = min(len(findings), 2 if len(findings) == 4 else 3)
     rows = -(-len(findings) // columns)
     figure = new_figure(rows * (WIDTH / max(columns, 2) * 0.75 + 0.8), WIDTH * min(1, columns / 2))
@@ -55,7 +73,17 @@ def spread_out(points: np.ndarray) -> np.ndarray:
 
 @styled
 def map_with_images(points: np.ndarray, images: Mapping[int, np.ndarray] | np.ndarray) -> Figure:
-    """The map as a mosaic: each occupied cell shows one image. `images[i]` belongs to `points[i]`."""
+    """The map as a mosaic: each occupied cell shows one image. `images[i]` belongs to `points[i]`.
+
+    Args:
+        points: (n, 2).
+        images: uint8, (n, height, width, 3), or only those that are shown, by index.
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> points = np.random.default_rng(0).normal(size=(2, 2))
+        >>> map_with_images(points, images).savefig("figure.png", dpi=20)
+    """
     figure = new_figure(WIDTH)
     axes, cells = figure.subplots(), _in_cells(points)
     axes.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
@@ -68,7 +96,18 @@ def map_with_images(points: np.ndarray, images: Mapping[int, np.ndarray] | np.nd
 
 @styled
 def interpolations(points: np.ndarray, images: Sequence[np.ndarray], paths: Sequence[np.ndarray]) -> Figure:
-    """A row for each interpolation: its images, then its path over the map from circle to square."""
+    """A row for each interpolation: its images, then its path over the map from circle to square.
+
+    Args:
+        points: The map, (n, 2).
+        images: For each row, generated uint8 images, (steps, height, width, 3).
+        paths: For each row, their places, (steps, 2).
+
+    Example:
+        >>> images = np.full((2, 32, 32, 3), 200, np.uint8)
+        >>> points = np.random.default_rng(0).normal(size=(2, 2))
+        >>> interpolations(points, [images], [points]).savefig("figure.png", dpi=20)
+    """
     steps = len(images[0])
     figure = new_figure(len(images) * WIDTH / (steps + 1.3) + 0.2)
     grid = figure.subplots(len(images), steps + 1, squeeze=False, width_ratios=[1] * steps + [1.2])
@@ -83,6 +122,7 @@ def interpolations(points: np.ndarray, images: Sequence[np.ndarray], paths: Sequ
         for end, marker in ((path[0], "o"), (path[-1], "s")):
             chart.plot(*end, marker, color=COLOURS[0], markersize=3)
         chart.set(xticks=[], yticks=[])
+    mark_generated(figure)
     return figure
 
 

@@ -14,7 +14,15 @@ _CELL, _GAP = 0.26, 0.7
 
 @styled
 def caption_scores(methods: Mapping[str, Any]) -> Figure:
-    """From `captions.methods`: accuracy per layer, or for free text the ImageCLEF score, with 95% intervals."""
+    """From `captions.methods`: accuracy per layer, or for free text the ImageCLEF score, with 95% intervals.
+
+    Args:
+        methods: `Evaluation.results["captions"]["methods"]`.
+
+    Example:
+        >>> score = {"value": 0.5, "low": 0.4, "high": 0.6}
+        >>> caption_scores({"arae": {"imageclef_bleu": score}}).savefig("figure.png", dpi=20)
+    """
 
     def panels(scores: Mapping[str, Any]) -> dict[str, Any]:
         if "accuracy" in scores:
@@ -47,7 +55,15 @@ def caption_scores(methods: Mapping[str, Any]) -> Figure:
 
 @styled
 def confusion_matrices(confusion: Mapping[str, Any]) -> Figure:
-    """From a method's `confusion`: counts, shaded by their share of the true finding's row."""
+    """From a method's `confusion`: counts, shaded by their share of the true finding's row.
+
+    Args:
+        confusion: Layer to its n `labels` and its `counts`, (n, n), with a row for each true finding.
+
+    Example:
+        >>> counts = {"labels": ["normal", "inflammation"], "counts": [[8, 1], [2, 5]]}
+        >>> confusion_matrices({"dermis": counts}).savefig("figure.png", dpi=20)
+    """
     sizes = [len(matrix["labels"]) for matrix in confusion.values()]
     # Placed in inches, so that every cell of every matrix has the same size.
     margin = 0.55 + 0.052 * max(
@@ -83,7 +99,15 @@ def confusion_matrices(confusion: Mapping[str, Any]) -> Figure:
 
 @styled
 def concept_accuracy(concepts: Mapping[str, Any]) -> Figure:
-    """From `concepts`: accuracy, sensitivity and specificity on each split."""
+    """From `concepts`: accuracy, sensitivity and specificity on each split.
+
+    Args:
+        concepts: `Evaluation.results["concepts"]`.
+
+    Example:
+        >>> scores = {"accuracy": 0.9, "sensitivity": 0.8, "specificity": 1.0}
+        >>> concept_accuracy({"dysplasia": {"test": scores}}).savefig("figure.png", dpi=20)
+    """
     figure = new_figure(0.9 + 0.3 * len(concepts))
     figure.set_layout_engine("constrained", wspace=0.06)
     grid, splits = figure.subplots(1, 3, sharex=True, sharey=True), list(next(iter(concepts.values())))

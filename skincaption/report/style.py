@@ -66,3 +66,7 @@ def save(figure: Figure, path: Path) -> Path:
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=_DPI)
     return path
+
+
+def mark_generated(figure: Figure) -> None:
+    figure.supxlabel("Generated pictures, not tissue", fontsize=7)

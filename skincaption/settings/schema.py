@@ -20,7 +20,7 @@ _MAX_DOTS = 200
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 SectionType = TypeVar("SectionType", bound=Section)

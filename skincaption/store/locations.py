@@ -7,14 +7,16 @@ from skincaption.core.errors import ModelError
 from skincaption.core.files import PathLike
 
 SHIPPED = Path(__file__).parents[1] / "shipped"
+FIRST_SHIPPED = SHIPPED.with_name("shipped_1")
+LATEST_SHIPPED = "shipped-2"
 # TensorFlow leaves this folder of a SavedModel to other programs.
 WITHIN_EXPORT = Path("assets.extra/skincaption")
 
 
 def model_folder(name: PathLike | None) -> Path:
-    """`name` is a model folder, an exported SavedModel, hf://OWNER/NAME[@REVISION], "shipped" or None."""
-    if name is None or (name == "shipped" and not Path(name).exists()):
-        return SHIPPED
+    """`name` is a model folder, an exported SavedModel, hf://OWNER/NAME[@REVISION], a shipped model's name or None."""
+    if name is None or (name in ("shipped", "shipped-1", LATEST_SHIPPED) and not Path(name).exists()):
+        return FIRST_SHIPPED if name == "shipped-1" else SHIPPED
     text = os.fspath(name)
     folder = _download(text.removeprefix("hf://")) if text.startswith("hf://") else Path(text)
     return folder / WITHIN_EXPORT if (folder / WITHIN_EXPORT).is_dir() else folder

@@ -13,6 +13,7 @@ class StageKind:
         parents: The stages whose output it learns from, under given settings.
         details: What its stored stage holds beside its weights.
         needs_captions: It learns from captions.
+        needs_findings: Those must keep to the vocabulary.
         needs_patches: It learns from images at `data.image_size`, and from their mirror images.
         is_default: Whether it is trained when no stages are named, under given settings.
     """
@@ -20,17 +21,35 @@ class StageKind:
     parents: Callable[[Settings], list[str]] = lambda _: []
     details: tuple[str, ...] = ()
     needs_captions: bool = False
+    needs_findings: bool = False
     needs_patches: bool = True
     is_default: Callable[[Settings], bool] = lambda _: True
+
+
+def _has_fine_codes(settings: Settings) -> bool:
+    return settings.fine.enabled and settings.fine_codes_fit
 
 
 # In training order.
 KINDS = {
     "vqgan": StageKind(),
-    "captioner": StageKind(lambda _: ["vqgan"], ("tokens", "vocabulary", "sentences"), needs_captions=True),
+    "fine": StageKind(is_default=_has_fine_codes),
+    "captioner": StageKind(
+        lambda settings: ["vqgan", *["fine"] * settings.captions_read_fine_codes],
+        ("tokens", "vocabulary", "sentences"),
+        needs_captions=True,
+    ),
     "features": StageKind(lambda _: ["vqgan"]),
-    "concepts": StageKind(lambda _: ["features"], ("names",), needs_captions=True),
+    "concepts": StageKind(lambda _: ["features"], ("names",), needs_captions=True, needs_findings=True),
     "familiarity": StageKind(),
+    "prior": StageKind(lambda _: ["vqgan", "fine"], is_default=_has_fine_codes),
+    "drawing": StageKind(
+        lambda _: ["vqgan"],
+        ("words", "vocabulary"),
+        needs_captions=True,
+        needs_findings=True,
+        is_default=_has_fine_codes,
+    ),
     "arae": StageKind(
         details=("tokens", "length"), needs_captions=True, needs_patches=False, is_default=lambda _: False
     ),

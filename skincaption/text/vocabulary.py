@@ -17,6 +17,7 @@ from skincaption.core.files import PathLike
 from skincaption.settings.schema import Section, read_toml, validated
 
 MAX_FINDINGS = 500
+_ABSENT = "is not described"
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -130,8 +131,14 @@ class ParsedCaption:
 class Vocabulary(Section):
     """The sentences that a caption may consist of, one for each tissue layer.
 
-    >>> Vocabulary.load().parse("the epidermis shows full thickness dysplasia").findings
-    {'epidermis': 'full-thickness dysplasia'}
+    Args:
+        format_version: Of the vocabulary file.
+        verbs: Further verbs that are read, beside each term's own.
+        layers: Each has a `name`, and its `findings` as the keys of a dictionary.
+
+    Example:
+        >>> Vocabulary.load().parse("the epidermis shows full thickness dysplasia").findings
+        {'epidermis': 'full-thickness dysplasia'}
     """
 
     format_version: Literal[1] = 1
@@ -140,12 +147,20 @@ class Vocabulary(Section):
 
     @classmethod
     def load(cls, path: PathLike | None = None) -> Self:
-        """Read a vocabulary file; by default, the skin vocabulary of Thomas et al."""
+        """Read a vocabulary file.
+
+        Args:
+            path: By default, the skin vocabulary of Thomas et al.
+        """
         file = Path(__file__).with_name("skin_vocabulary.toml") if path is None else Path(path)
         return validated(cls, read_toml(file), str(file))
 
     def parse(self, caption: str) -> ParsedCaption:
-        """Read the findings. A layer that is described twice, differently, gets none."""
+        """Read a caption's `findings` by layer, and its `problems`.
+
+        Args:
+            caption: In any case and spacing. A layer that is described twice, differently, gets no finding.
+        """
         stated: dict[str, list[str]] = {layer.name: [] for layer in self.layers}
         mentioned, problems = set(), []
         for sentence in re.split(r"[.;]|\n(?=\s*(?i:the)\b)", caption):
@@ -164,12 +179,27 @@ class Vocabulary(Section):
                     f"'{text}' is no {layer.name} finding; the nearest is '{layer.nearest(text)}'"
                 )
         problems += [f"the {name} is described twice" for name, found in stated.items() if len(found) > 1]
-        problems += [f"the {name} is not described" for name in stated if name not in mentioned]
+        problems += [f"the {name} {_ABSENT}" for name in stated if name not in mentioned]
         findings = {name: found[0] for name, found in stated.items() if len(set(found)) == 1}
         return ParsedCaption(findings, tuple(problems))
 
+    def stated_in(self, caption: str) -> dict[str, str]:
+        """Internal: the findings of a request, which may leave layers out but must have no other fault."""
+        parsed = self.parse(caption)
+        faults = [problem for problem in parsed.problems if not problem.endswith(_ABSENT)]
+        if faults or not parsed.findings:
+            example = self.layers[0].sentence(next(iter(self.layers[0].findings)))
+            raise InputError(
+                f"Cannot use the caption: {'; '.join(faults) or 'it is empty'}. Write, say, '{example}'"
+            )
+        return parsed.findings
+
     def format(self, findings: Mapping[str, str]) -> str:
-        """Print findings as a clean caption, in the order of the layers."""
+        """Print a clean caption, in the order of the layers.
+
+        Args:
+            findings: Layer to finding, for some or all layers.
+        """
         names = [layer.name for layer in self.layers]
         if unknown := [name for name in findings if name not in names]:
             raise InputError(f"There is no layer '{unknown[0]}'. The layers are {', '.join(names)}.")

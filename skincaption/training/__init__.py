@@ -4,6 +4,14 @@ from skincaption.training.alignment import AlignmentTrainer
 from skincaption.training.arae import ARAETrainer
 from skincaption.training.captioner import CaptionTrainer
 from skincaption.training.features import FeatureTrainer
+from skincaption.training.prior import PriorTrainer
 from skincaption.training.vqgan import VQGANTrainer
 
-__all__ = ["ARAETrainer", "AlignmentTrainer", "CaptionTrainer", "FeatureTrainer", "VQGANTrainer"]
+__all__ = [
+    "ARAETrainer",
+    "AlignmentTrainer",
+    "CaptionTrainer",
+    "FeatureTrainer",
+    "PriorTrainer",
+    "VQGANTrainer",
+]

@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from skincaption.layers._backend import Tensor, gather_over_replicas
+from skincaption.layers._building import register
 from skincaption.models import ARAE, ImageToTextCode
 from skincaption.text.tokens import PADDING
 from skincaption.training.replicas import example_count, own_rows
@@ -12,6 +13,7 @@ from skincaption.training.trainer import Trainer, network_pixels
 _METHODS = ("code", "decoded", "contrastive")
 
 
+@register
 class AlignmentTrainer(Trainer):
     """Trains an `ImageToTextCode` against a frozen `ARAE`, on batches of (images, token ids).
 
@@ -19,10 +21,20 @@ class AlignmentTrainer(Trainer):
     else in the centre.
 
     Args:
+        network: The CNN, for images of (batch, height, width, channels).
+        arae: The text model, for token ids of (batch, length). It does not change.
         method: "code" is the paper's first method, 1 - cosine to the caption's code. "decoded" is its second,
             1 - cosine between the decoder's distributions under both codes. "contrastive" adds to the first
             that each image should pick its own caption from the batch, which a constant answer cannot do.
         temperature: Divides the cosines of the contrastive term.
+        seed: Decides the crops.
+
+    Example:
+        >>> from skincaption.models import ARAE, ImageToTextCode
+        >>> trainer = AlignmentTrainer(ImageToTextCode(6, image_size=8, filters=2), ARAE(8, length=4, width=6))
+        >>> trainer.compile("adam")
+        >>> trainer(np.zeros((2, 12, 12, 3), np.uint8)).shape
+        TensorShape([2, 6])
     """
 
     def __init__(
@@ -94,7 +106,8 @@ class AlignmentTrainer(Trainer):
         """InfoNCE over the whole batch. Every copy of an image's caption counts as its own."""
         candidates = gather_over_replicas(wanted)
         logits = tf.matmul(given, candidates, transpose_b=True) / self.temperature
-        is_own = tf.matmul(wanted, candidates, transpose_b=True) > 1 - 1e-5
+        # Not by a dot product, which recent GPUs round to 10 bits.
+        is_own = tf.reduce_sum(tf.square(wanted[:, None] - candidates), axis=-1) < 2e-5
         return tf.reduce_logsumexp(logits, axis=1) - tf.reduce_logsumexp(
             tf.where(is_own, logits, -1e9), axis=1
         )

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from skincaption.layers._backend import Tensor, gather_over_replicas
+from skincaption.layers._building import register
 from skincaption.losses import caption_loss
 from skincaption.models import ARAE
 from skincaption.text.tokens import END, UNKNOWN
@@ -22,6 +23,7 @@ _CODE_NOISE, _SWAPPED, _SWAPS, _CRITIC_ROWS, _CRITIC_NOISE, _MIXTURE, _GENERATOR
 )
 
 
+@register
 class ARAETrainer(Trainer):
     """A step is one reconstruction update, then one adversarial round: `critic_steps` updates of the critic
     and the encoder, and one of the generator.
@@ -31,6 +33,7 @@ class ARAETrainer(Trainer):
     The logged accuracy never counts an unknown word as right.
 
     Args:
+        arae: The networks. Batches are token ids, (batch, length).
         corpus: All training rows of ids, from which the adversarial updates draw batches of `batch_size`.
         noise, noise_decay: Deviation of the noise on the code, and its multiplier per 100 steps.
         word_swap: Share of words replaced by other words of the corpus, in input and target alike. On a small
@@ -41,7 +44,18 @@ class ARAETrainer(Trainer):
         encoder_weight: Length of the critic's gradient on a code, as a share of the reconstruction's;
             with a gradient penalty, simply its weight.
         more_rounds_from: Epochs from which a step has one more round. `fit` always runs one.
+        seed: Decides all random numbers.
+
+    Example:
+        >>> from skincaption.models import ARAE
+        >>> tokens = np.array([[2, 5, 6, 3], [2, 7, 3, 0]], np.int32)
+        >>> trainer = ARAETrainer(ARAE(vocabulary_size=8, length=4, width=6), corpus=tokens, batch_size=2)
+        >>> trainer.compile()
+        >>> trainer(tokens).shape
+        TensorShape([2, 3, 8])
     """
+
+    OPTIMIZERS = ("optimizer", "encoder_optimizer", "critic_optimizer", "generator_optimizer")
 
     def __init__(
         self,
@@ -65,12 +79,9 @@ class ARAETrainer(Trainer):
         self.noise, self.noise_decay, self.word_swap = noise, noise_decay, word_swap
         self.critic_steps, self.encoder_weight = critic_steps, encoder_weight
         self.weight_clip, self.gradient_penalty = weight_clip, gradient_penalty
+        self.corpus = corpus
         self._corpus, self._words = tf.constant(corpus, tf.int32), tf.constant(corpus[corpus > END], tf.int32)
         self.reconstruction_pull = self.add_weight((), "zeros", trainable=False, aggregation="mean")
-
-    @property
-    def optimizers(self) -> list[keras.Optimizer]:
-        return [self.optimizer, self.encoder_optimizer, self.critic_optimizer, self.generator_optimizer]
 
     def compile(
         self,
@@ -80,7 +91,12 @@ class ARAETrainer(Trainer):
         encoder_optimizer: keras.Optimizer | None = None,
         **kwargs: Any,
     ) -> None:
-        """Call this inside the strategy's scope. The defaults are the reference's."""
+        """Call this inside the strategy's scope. The defaults are the reference's.
+
+        Args:
+            optimizer: For reconstruction.
+            critic_optimizer, generator_optimizer, encoder_optimizer: For the three adversarial updates.
+        """
         super().compile(optimizer or keras.optimizers.SGD(1.0), auto_scale_loss=False, **kwargs)
         self.encoder_optimizer = encoder_optimizer or keras.optimizers.SGD(1.0)
         self.critic_optimizer = critic_optimizer or keras.optimizers.Adam(1e-5, epsilon=1e-8)
@@ -101,6 +117,7 @@ class ARAETrainer(Trainer):
         return self._log(token_count(tokens), **self._sums(self.arae.encode(tokens), tokens))
 
     def steps_of_epoch(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
+        """Internal: later epochs have more adversarial rounds."""
         further = sum(epoch >= start for start in self.more_rounds_from) if self.critic_steps else 0
         return [self.train_step, *[self._adversarial_round] * further]
 

@@ -3,6 +3,7 @@ from typing import Any
 import tensorflow as tf
 
 from skincaption.layers._backend import Tensor
+from skincaption.layers._building import register
 from skincaption.losses import caption_loss
 from skincaption.models import CaptionTransformer
 from skincaption.text.tokens import UNKNOWN
@@ -10,11 +11,24 @@ from skincaption.training.replicas import dense, token_count
 from skincaption.training.trainer import Trainer
 
 
+@register
 class CaptionTrainer(Trainer):
     """Trains a `CaptionTransformer` on batches of (codes, tokens), each caption with its start and end.
 
     Loss and accuracy are per token, padding left out. The accuracy is teacher-forced and counts template
     words, so it is far higher than the share of generated captions that are right.
+
+    Args:
+        captioner: The network. Codes are (batch, rows, columns) and tokens (batch, length), both integers.
+        seed: Decides dropout.
+
+    Example:
+        >>> model = sc.load("run/model")
+        >>> codes, tokens = model.encode("patch.png"), model.tokenizer.encode(["The dermis appears normal."])
+        >>> trainer = CaptionTrainer(model.captioner)
+        >>> trainer.compile("adam")
+        >>> list(trainer.fit(codes, tokens, verbose=0).history)
+        ['loss', 'teacher_forced_token_accuracy']
     """
 
     def __init__(self, captioner: CaptionTransformer, *, seed: int = 0, **kwargs: Any) -> None:

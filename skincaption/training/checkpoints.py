@@ -25,7 +25,9 @@ class Checkpoints:
     def __init__(self, trainer: Trainer, folder: Path) -> None:
         self._metrics = [variable.value for metric in trainer.metrics for variable in metric.variables]
         self._local = trainer.distribute_strategy.experimental_local_results
-        optimizers = [variable for optimizer in trainer.optimizers for variable in optimizer.variables]
+        optimizers = [
+            variable for optimizer in trainer.optimizers.values() for variable in optimizer.variables
+        ]
         self._variables = [variable.value for variable in (*trainer.weights, *optimizers)]
         self._notes = tf.Variable("")
         self._checkpoint = tf.train.Checkpoint(variables=self._variables, notes=self._notes)

@@ -72,6 +72,7 @@ class Variants:
     augmented: int = 0
     seed: int = 0
     crop: int | None = None
+    kind: str = "mild"
 
     def __len__(self) -> int:
         return (1 + self.flips + self.augmented) * len(self.images)
@@ -86,7 +87,7 @@ class Variants:
             top, left = rng.integers(len(image) - side + 1, size=2)
             window = np.s_[top : top + side, left : left + side]
             image = image[:, ::-1] if self.flips and copy % 2 else image
-            variant[...] = augmented(image, rng, window) if copy > self.flips else image[window]
+            variant[...] = augmented(image, rng, window, self.kind) if copy > self.flips else image[window]
         return variants
 
 

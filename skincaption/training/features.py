@@ -4,14 +4,28 @@ import keras
 import tensorflow as tf
 
 from skincaption.layers._backend import Tensor
+from skincaption.layers._building import register
 from skincaption.losses import l2_loss
 from skincaption.models import FeatureAutoencoder
 from skincaption.training.replicas import example_count
 from skincaption.training.trainer import Trainer
 
 
+@register
 class FeatureTrainer(Trainer):
-    """Trains a `FeatureAutoencoder` on batches of z_e, by mean squared error."""
+    """Trains a `FeatureAutoencoder` on batches of z_e, by mean squared error.
+
+    Args:
+        autoencoder: The network. Batches are (batch, grid, grid, code_width).
+        seed: Decides the order of the data in `skincaption.train`.
+
+    Example:
+        >>> from skincaption.models import FeatureAutoencoder
+        >>> trainer = FeatureTrainer(FeatureAutoencoder(grid=4, code_width=2, filters=8, groups=2))
+        >>> trainer.compile("adam")
+        >>> list(trainer.fit(np.ones((2, 4, 4, 2), np.float32), verbose=0).history)
+        ['loss']
+    """
 
     def __init__(self, autoencoder: FeatureAutoencoder, *, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(("loss",), seed, **kwargs)

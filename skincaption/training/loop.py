@@ -16,7 +16,7 @@ import tensorflow as tf
 from skincaption.core import progress
 from skincaption.core.errors import TrainingError
 from skincaption.data.tables import write_table
-from skincaption.settings.config import RuntimeSettings, Schedule
+from skincaption.settings.sections import RuntimeSettings, Schedule
 from skincaption.store.bundle import Stage, read_weights, write_weights
 from skincaption.training.checkpoints import Checkpoints
 from skincaption.training.examples import Examples
@@ -47,9 +47,11 @@ def learning_rate(schedule: Schedule, steps_per_epoch: int) -> Any:
     )
 
 
-def new_optimizer(schedule: Schedule, steps_per_epoch: int, decays: bool = True) -> keras.Optimizer:
+def new_optimizer(
+    schedule: Schedule, steps_per_epoch: int, decays: bool = True, muon: bool = False
+) -> keras.Optimizer:
     decay = schedule.weight_decay if decays and schedule.weight_decay else None
-    kind = ConvolutionMuon if getattr(schedule, "optimizer", None) == "muon" else keras.optimizers.Adam
+    kind = ConvolutionMuon if muon else keras.optimizers.Adam
     return kind(learning_rate(schedule, steps_per_epoch), *schedule.betas, weight_decay=decay)
 
 

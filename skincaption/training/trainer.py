@@ -1,7 +1,8 @@
 """What every trainer shares: averaging over all devices, randomness by step, and totals for the logs."""
 
+import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
@@ -20,7 +21,13 @@ def network_pixels(images: Tensor) -> Tensor:
 
 
 class Trainer(keras.Model):
-    """A model whose `train_step` serves both `fit` and `skincaption.training.loop`."""
+    """A model whose `train_step` serves both `fit` and `skincaption.training.loop`.
+
+    To be saved, a subclass keeps each argument of its constructor as an attribute of the same name.
+    """
+
+    # The attributes that `compile` sets, by the names of its arguments. Checkpoints depend on their order.
+    OPTIMIZERS: tuple[str, ...] = ("optimizer",)
 
     def __init__(self, logged: Sequence[str], seed: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -33,11 +40,38 @@ class Trainer(keras.Model):
         return list(self.means.values())
 
     @property
-    def optimizers(self) -> list[keras.Optimizer]:
-        return [self.optimizer]
+    def optimizers(self) -> dict[str, keras.Optimizer]:
+        """Internal: those that `compile` has set."""
+        return {name: getattr(self, name) for name in self.OPTIMIZERS if getattr(self, name, None)}
+
+    def get_config(self) -> dict[str, Any]:
+        names = [
+            name
+            for name in inspect.signature(type(self).__init__).parameters
+            if name not in ("self", "kwargs")
+        ]
+        config = {name: getattr(self, name) for name in names} | {
+            "name": self.name,
+            "dtype": self.dtype_policy,
+        }
+        return {name: keras.saving.serialize_keras_object(value) for name, value in config.items()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**{name: keras.saving.deserialize_keras_object(value) for name, value in config.items()})
+
+    def get_compile_config(self) -> dict[str, Any]:
+        return {name: keras.saving.serialize_keras_object(one) for name, one in self.optimizers.items()}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**{name: keras.saving.deserialize_keras_object(one) for name, one in config.items()})
 
     def compile(self, optimizer: keras.Optimizer | str = "adam", **kwargs: Any) -> None:
-        """Call this inside the strategy's scope. The losses are the trainer's own."""
+        """Call this inside the strategy's scope. The losses are the trainer's own.
+
+        Args:
+            optimizer: A Keras optimizer, or its name.
+        """
         super().compile(optimizer=optimizer, **({"jit_compile": False} | kwargs))
         if not self.optimizer.built:
             self.optimizer.build(self._optimized_weights())
@@ -46,7 +80,7 @@ class Trainer(keras.Model):
         return self.trainable_weights
 
     def steps_of_epoch(self, epoch: int) -> list[Callable[[Any], dict[str, Tensor]]]:
-        """What the loop runs on each batch of this epoch."""
+        """Internal: what the loop runs on each batch of this epoch."""
         return [self.train_step]
 
     def _key(self, stream: int, optimizer: keras.Optimizer | None = None) -> Tensor:

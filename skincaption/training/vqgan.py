@@ -1,20 +1,24 @@
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from skincaption import losses
-from skincaption.layers._backend import Tensor, through
+from skincaption.layers._backend import Tensor
+from skincaption.layers._building import register
 from skincaption.models import VQVAE, PatchGAN
-from skincaption.training.replicas import dense, example_count, sum_over_replicas
+from skincaption.training.accumulation import MicroBatches, WholeBatch
+from skincaption.training.generator_pass import GeneratorPass
+from skincaption.training.replicas import example_count, sum_over_replicas
 from skincaption.training.trainer import Trainer, network_pixels
 from skincaption.training.usage import CodeUsage
 
 _LOGGED = ("loss", "l1", "perceptual", "embedding", "discriminator", "generator", "adversarial_weight")
 
 
+@register
 class VQGANTrainer(Trainer):
     """Trains a `VQVAE` against a `PatchGAN` on batches of images: uint8, or floats in [-1, 1].
 
@@ -22,7 +26,10 @@ class VQGANTrainer(Trainer):
     is L1 + weighted perceptual: unlike the adversarial terms, it can be compared between epochs.
 
     Args:
-        perceptual: A `PerceptualLoss` or a `TextureLoss`, or None to leave that term out.
+        vqvae: The generator. Images are (batch, height, width, 3).
+        discriminator: None trains on the reconstruction alone.
+        perceptual: A `PerceptualLoss`, a `TextureLoss`, `ssim_loss`, or None to leave that term out.
+        perceptual_weight, adversarial_weight: Of those terms, beside 1 for L1.
         l1_pooling: Average squares of this side before the L1 term, which then does not punish texture.
         adversarial_loss: "non_saturating" or "hinge".
         adaptive_weight: Also scale the adversarial term by `losses.adaptive_weight`.
@@ -32,15 +39,20 @@ class VQGANTrainer(Trainer):
             update is the same, in less memory, for one more forward pass.
         seed: Decides dropout.
 
-    >>> trainer = VQGANTrainer(VQVAE(), PatchGAN(), PerceptualLoss("vgg16"), warmup_steps=5000)
-    >>> trainer.compile(keras.optimizers.Adam(2e-5, 0.5, 0.9), keras.optimizers.Adam(2e-5, 0.5, 0.9))
-    >>> trainer.fit(dataset_of_images, epochs=130)
+    Example:
+        >>> from skincaption.models import VQVAE, PatchGAN
+        >>> trainer = VQGANTrainer(VQVAE(4, 1, 8, 4, groups=2), PatchGAN(4, 1, 2), warmup_steps=5000)
+        >>> trainer.compile(keras.optimizers.Adam(2e-5, 0.5, 0.9))
+        >>> sorted(trainer.evaluate(np.zeros((2, 16, 16, 3), np.uint8), verbose=0, return_dict=True))
+        ['codes_used', 'embedding', 'l1', 'loss', 'perceptual', 'perplexity']
     """
+
+    OPTIMIZERS = ("optimizer", "discriminator_optimizer")
 
     def __init__(
         self,
         vqvae: VQVAE,
-        discriminator: PatchGAN,
+        discriminator: PatchGAN | None,
         perceptual: Callable[[Tensor, Tensor], Tensor] | None = None,
         *,
         perceptual_weight: float = 1.0,
@@ -66,19 +78,22 @@ class VQGANTrainer(Trainer):
     def metrics(self) -> list[keras.Metric]:
         return [*super().metrics, self.usage]
 
-    @property
-    def optimizers(self) -> list[keras.Optimizer]:
-        return [self.optimizer, self.discriminator_optimizer]
-
     def compile(
         self,
         optimizer: keras.Optimizer | str = "adam",
         discriminator_optimizer: keras.Optimizer | None = None,
         **kwargs: Any,
     ) -> None:
-        """Call this inside the strategy's scope. The second optimizer defaults to a copy of the first."""
+        """Call this inside the strategy's scope.
+
+        Args:
+            optimizer: The generator's.
+            discriminator_optimizer: By default a copy of the first.
+        """
         optimizer = keras.optimizers.get(optimizer)
         super().compile(optimizer, **kwargs)
+        if self.discriminator is None:
+            return
         second = discriminator_optimizer or type(optimizer).from_config(optimizer.get_config())
         scaler = keras.optimizers.LossScaleOptimizer
         if isinstance(self.optimizer, scaler) and not isinstance(second, scaler):
@@ -94,141 +109,61 @@ class VQGANTrainer(Trainer):
         real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
         count, weight = example_count(real), self._scheduled_weight()
         is_judged = weight > 0
-        summed = self._over_parts(real, lambda part: _Pass(self, part, count, is_judged, training=True))
+        batch = self._forward(real, count, is_judged, training=True)
 
-        judged, gradients = summed(lambda one: one.discriminator_gradients())
-        self._update_discriminator(gradients, is_judged)
+        # The discriminator learns to tell the reconstructions from the images.
+        discriminator_loss = 0.0
+        if self.discriminator is not None:
+            discriminator_loss, gradients = batch.total(GeneratorPass.discriminator_gradients)
+            self._update_discriminator(gradients, self.discriminator.trainable_weights, is_judged)
+
+        # The generator learns to reconstruct the images, and to fool the updated discriminator.
         if self.adaptive_weight:
             weight *= losses.adaptive_weight(
-                *sum_over_replicas(summed(lambda one: one.last_layer_gradients()))
+                *sum_over_replicas(batch.total(GeneratorPass.last_layer_gradients))
             )
-        sums, gradients, features = summed(lambda one: one.generator_gradients(weight), keeps_rows=True)
+        sums, gradients, (features,) = batch.total(GeneratorPass.generator_gradients, weight)
         codes = self.vqvae.quantizer.encode(features)
-        self.usage.update_state(codes)
-        self.optimizer.apply(gradients, self._optimized_weights())
+        self.optimizer.apply(gradients, self.vqvae.trainable_weights)
+
+        # The codebook follows the features that chose each code.
         self.vqvae.quantizer.update_codebook(features, codes)
+        self.usage.update_state(codes)
 
         # In half precision an overflow skips the update, which must not read as a diverged run.
         weights = tf.where(tf.math.is_finite(weight), weight, 0.0) * tf.cast(tf.shape(real)[0], tf.float32)
-        logs = self._log(count, **sums, discriminator=judged, adversarial_weight=weights)
+        logs = self._log(count, **sums, discriminator=discriminator_loss, adversarial_weight=weights)
         return {name: logs[name] for name in _LOGGED} | self.usage.result()
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
         real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
         count = example_count(real)
-        summed = self._over_parts(real, lambda part: _Pass(self, part, count, False, training=False))
-        sums, codes = summed(lambda one: (one.reconstruction_sums(), one.codes), keeps_rows=True)
+        sums, (codes,) = self._forward(real, count, False, training=False).total(GeneratorPass.validation)
         self.usage.update_state(codes)
         return self._log(count, **sums) | self.usage.result()
+
+    def _forward(
+        self, real: Tensor, count: Tensor, is_judged: Tensor, training: bool
+    ) -> WholeBatch | MicroBatches:
+        forward = partial(GeneratorPass, self, count=count, is_judged=is_judged, training=training)
+        if self.micro_batch_size is None:
+            return WholeBatch(forward, real, self._reseed)
+        return MicroBatches(forward, real, self._reseed, self.micro_batch_size)
 
     def _optimized_weights(self) -> list[keras.Variable]:
         return self.vqvae.trainable_weights
 
     def _scheduled_weight(self) -> Tensor:
         steps_in = tf.cast(self.optimizer.iterations, tf.float32) + 1 - self.warmup_steps
+        if self.discriminator is None:
+            return tf.constant(0.0)
         return self.adversarial_weight * tf.clip_by_value(steps_in / max(self.ramp_steps, 1), 0, 1)
 
-    def _update_discriminator(self, gradients: list[Tensor], is_judged: Tensor) -> None:
+    def _update_discriminator(
+        self, gradients: list[Tensor], weights: list[keras.Variable], is_judged: Tensor
+    ) -> None:
         # An update cannot be skipped on several devices. In warm-up it is zero and is not counted, so that
         # Adam's bias correction starts when the discriminator does.
         optimizer = self.discriminator_optimizer
-        optimizer.apply(gradients, self.discriminator.trainable_weights)
+        optimizer.apply(gradients, weights)
         optimizer.iterations.assign(optimizer.iterations * tf.cast(is_judged, optimizer.iterations.dtype))
-
-    def _over_parts(self, real: Tensor, start: Callable[[Tensor], "_Pass"]) -> Callable[..., Any]:
-        """A function that sums a measure over the micro-batches; `keeps_rows` joins its last result instead."""
-        size, length = self.micro_batch_size, tf.shape(real)[0]
-        if size is None:
-            self._reseed()
-            whole = start(real)
-            return lambda measure, keeps_rows=False: measure(whole)
-
-        def summed(measure: Callable[[_Pass], Any], keeps_rows: bool = False) -> Any:
-            def part(first: Tensor) -> Any:
-                results = measure(start(real[first : first + size]))
-                if not keeps_rows:
-                    return results
-                *sums, rows = results
-                margins = [[first, length - first - tf.shape(rows)[0]]] + [[0, 0]] * (rows.shape.rank - 1)
-                return *sums, tf.ensure_shape(tf.pad(rows, margins), (None, *rows.shape[1:]))
-
-            def add_part(first: Tensor, totals: Any) -> tuple[Tensor, Any]:
-                return first + size, tf.nest.map_structure(tf.add, totals, part(first))
-
-            self._reseed()  # each sweep must see the same dropout
-            begun = tf.constant(size), part(tf.constant(0))
-            return tf.while_loop(lambda first, _: first < length, add_part, begun, parallel_iterations=1)[1]
-
-        return summed
-
-
-class _Pass:
-    """One forward pass of the generator, and the gradients that follow from it."""
-
-    def __init__(
-        self, trainer: VQGANTrainer, real: Tensor, count: Tensor, is_judged: Tensor, training: bool
-    ) -> None:
-        self.trainer, self.real, self.count, self.is_judged = trainer, real, count, is_judged
-        vqvae = trainer.vqvae
-        with tf.GradientTape(trainer.adaptive_weight, watch_accessed_variables=training) as self.tape:
-            self.features = vqvae.encoder(real, training=training)
-            quantized, self.codes, self.embedding = vqvae.quantizer.snap(self.features)
-            self.fake = vqvae.decoder(quantized, training=training)
-
-    def reconstruction_sums(self) -> dict[str, Tensor]:
-        trainer = self.trainer
-        errors, side = self.real - self.fake, trainer.l1_pooling
-        if side > 1:
-            errors = through([lambda pixels: tf.nn.avg_pool2d(pixels, side, side, "VALID")], errors)
-        l1 = tf.reduce_sum(losses.l1_loss(errors, 0.0))
-        perceptual = tf.reduce_sum(trainer.perceptual(self.real, self.fake) if trainer.perceptual else 0.0)
-        loss = l1 + trainer.perceptual_weight * perceptual
-        return {"loss": loss, "l1": l1, "perceptual": perceptual, "embedding": tf.reduce_sum(self.embedding)}
-
-    def discriminator_gradients(self) -> tuple[Tensor, list[Tensor]]:
-        trainer, weights = self.trainer, self.trainer.discriminator.trainable_weights
-
-        def measure() -> tuple[Tensor, list[Tensor]]:
-            with tf.GradientTape() as tape:
-                logits = trainer.discriminator(self.real), trainer.discriminator(self.fake)
-                total = tf.reduce_sum(losses.discriminator_loss(*logits, trainer.adversarial_loss))
-            return total, tape.gradient(
-                total, weights, trainer.discriminator_optimizer.scale_loss(1 / self.count)
-            )
-
-        return tf.cond(self.is_judged, measure, lambda: (0.0, [tf.zeros(weight.shape) for weight in weights]))
-
-    def last_layer_gradients(self) -> list[Tensor]:
-        kernel = self.trainer.vqvae.decoder.chain[-1].kernel
-        return [
-            self.tape.gradient(self.fake, kernel, pull)
-            for _, pull in (self._towards_real, self._towards_fooling)
-        ]
-
-    def generator_gradients(self, weight: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
-        (sums, towards_real), (fooled, towards_fooling) = self._towards_real, self._towards_fooling
-        pulls = [towards_real + weight * towards_fooling, self._scale * tf.ones_like(self.embedding)]
-        gradients = self.tape.gradient([self.fake, self.embedding], self.trainer._optimized_weights(), pulls)
-        return sums | {"generator": fooled}, dense(gradients), self.features
-
-    @property
-    def _scale(self) -> Tensor:
-        return self.trainer.optimizer.scale_loss(1 / self.count)
-
-    @cached_property
-    def _towards_real(self) -> tuple[dict[str, Tensor], Tensor]:
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(self.fake)
-            sums = self.reconstruction_sums()
-        return sums, tape.gradient(sums["loss"], self.fake, self._scale)
-
-    @cached_property
-    def _towards_fooling(self) -> tuple[Tensor, Tensor]:
-        def measure() -> tuple[Tensor, Tensor]:
-            with tf.GradientTape(watch_accessed_variables=False) as tape:
-                tape.watch(self.fake)
-                logits = self.trainer.discriminator(self.fake)
-                total = tf.reduce_sum(losses.generator_loss(logits, self.trainer.adversarial_loss))
-            return total, tape.gradient(total, self.fake, self._scale)
-
-        return tf.cond(self.is_judged, measure, lambda: (0.0, tf.zeros_like(self.fake)))

@@ -16,7 +16,14 @@ def check(manifest: PathLike, config: PathLike | Mapping[str, Any] | None = None
     """Validate a manifest and its images, and count images and findings per split.
 
     Faults raise one `InputError` that lists them all; warnings go to standard error.
-    `config` is as in `train`: it can name another vocabulary or split seed.
+
+    Args:
+        manifest: A CSV or .xlsx file with an `image` column.
+        config: As for `train`. It can name another vocabulary or split seed.
+
+    Example:
+        >>> int(sc.check("data/manifest.csv").loc["all", "images"].sum())
+        60
     """
     return check_with(manifest, resolve_settings(config=config)).counts()
 

@@ -13,6 +13,14 @@ _PROGRESSING_SEED = 321
 
 
 def demo(out: PathLike = "demo") -> pd.DataFrame:
-    """Draw a slide in `out`, and `describe` it there."""
+    """Draw a slide in `out`, and `describe` it there.
+
+    Args:
+        out: The folder for the slide, its report and its tables.
+
+    Example:
+        >>> sc.demo("demo")["caption"][0]
+        'The upper layer ...'
+    """
     slide = SyntheticSection(_PROGRESSING_SEED, angle=10, mpp=1.25).write(Path(out) / "synthetic.tiff")
     return describe(slide, out)

@@ -12,7 +12,8 @@ from skincaption.core import progress
 from skincaption.core.files import PathLike
 from skincaption.data.images import read_image
 from skincaption.data.manifest import Manifest
-from skincaption.inference.concepts import NEITHER, concept_classes
+from skincaption.inference.concept_fitting import NEITHER, concept_classes
+from skincaption.inference.editing import edited
 from skincaption.inference.latent_map import LEAST_POINTS, LatentMap
 from skincaption.inference.model import Model, as_model
 from skincaption.inference.parts import Batch
@@ -22,6 +23,7 @@ from skincaption.text.vocabulary import TissueLayer
 from skincaption.workflows.check import check_with
 
 _EXAMPLES = 6
+_ROUTES = {"fine": "Fine codes", "vqgan": "VQ-GAN", "features": "Feature autoencoder"}
 _TEXTURES, _TEXTURE_SIDE = 25, 4
 _RANKS = ("Nearest code", "2nd nearest", "3rd nearest", "4th nearest")
 _AMOUNTS = (-2.0, -1.0, 0.0, 1.0, 2.0)
@@ -35,7 +37,17 @@ def explore(
 ) -> list[Path]:
     """Draw every figure that the model's stages allow into `out`, and return their paths.
 
-    Examples are test images drawn at random by `seed`, not picked. Maps and code counts use training images.
+    Maps and code counts use training images.
+
+    Args:
+        manifest: The images to draw from.
+        out: The folder for the figures.
+        model: A `Model`, or a name for `load`. By default the shipped one.
+        seed: Examples are test images drawn at random by this, not picked.
+
+    Example:
+        >>> sc.explore("data/manifest.csv", "figures", "run/model")[0].name
+        'reconstructions.png'
     """
     model = as_model(model)
     model.parts.bundle.stage("vqgan")
@@ -65,10 +77,9 @@ class _Explorer:
 
     def figures(self) -> Figures:
         model = self.model
-        routes = self.batch.codes_by_route()
-        labels = {"vqgan": "VQ-GAN", "features": "Feature autoencoder"}
         rows = {"Original": self.examples} | {
-            labels[route]: model.decode(codes) for route, codes in routes.items()
+            f"{_ROUTES[route]} (generated)": stage.pictures(codes)
+            for route, (stage, codes) in self.batch.routes().items()
         }
         yield "reconstructions", report.image_rows(rows)
         yield from self._codebook_figures()
@@ -78,6 +89,21 @@ class _Explorer:
             yield from self._map_figures()
         if model.parts.has_concepts:
             yield "concept_sweeps", self._sweeps()
+        if "drawing" in model.stages:
+            yield "drawings", self._drawings()
+
+    def _drawings(self) -> Figure:
+        """A row for each term of the first graded layer, else of the first layer."""
+        drawing = self.model.parts.drawing
+        layer = min(
+            drawing.vocabulary.layers, key=lambda layer: (not drawing.words[layer.name], not layer.graded)
+        )
+        terms = [term for term in layer.terms if term in drawing.words[layer.name]]
+        rows = {
+            f"{term} (generated)": self.model.draw(layer.sentence(term), _EXAMPLES, self.seed)
+            for term in terms
+        }
+        return report.image_rows(rows)
 
     def _codebook_figures(self) -> Figures:
         model, rng = self.model, np.random.default_rng(self.seed)
@@ -95,11 +121,14 @@ class _Explorer:
         panels["The commonest codes, row by row"] = commonest[:, None, None] + np.zeros(shape[1:], int)
         yield (
             "code_textures",
-            report.textures({label: model.decode(codes) for label, codes in panels.items()}),
+            report.textures({label: model.parts.codes.pictures(codes) for label, codes in panels.items()}),
         )
 
         ranked = np.argsort(model.vqvae.quantizer.distances(self.batch.features))
-        rows = {label: model.decode(ranked[..., rank]) for rank, label in enumerate(_RANKS[:size])}
+        rows = {
+            f"{label} (generated)": model.parts.codes.pictures(ranked[..., rank])
+            for rank, label in enumerate(_RANKS[:size])
+        }
         yield "nearest_codes", report.image_rows({"Original": self.examples} | rows)
 
     def _caption_figures(self) -> Figures:
@@ -142,11 +171,9 @@ class _Explorer:
                     definitions[name], self.manifest.findings.loc[rows.index], self.manifest.vocabulary
                 )
                 distances += np.where(classes == NEITHER, distances.max() + 1, 0)
-            start = latents[np.argmin(distances)]
-            codes = model.parts.latent_space.codes(start + np.outer(_AMOUNTS, concept.direction))
-            captions = model.parts.captioner.caption(codes) if "captioner" in model.stages else []
-            images[name] = model.decode(codes)
-            findings[name] = [caption.findings or {"caption": caption.text} for caption in captions]
+            start = model.parts.read_one(rows["path"].iloc[np.argmin(distances)])
+            images[name], captions = edited(start, 0, np.outer(_AMOUNTS, concept.direction))
+            findings[name] = [caption.findings or {"caption": caption.text} for caption in captions or []]
         return report.concept_sweeps(_AMOUNTS, images, findings)
 
     def _pixels(self, rows: pd.DataFrame) -> np.ndarray:

@@ -1,5 +1,6 @@
 """`skincaption.export`: a model as a SavedModel that runs with TensorFlow alone."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import tensorflow as tf
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.inference.captioning import Captioner
+from skincaption.inference.drawing import Drawing
 from skincaption.inference.model import Model, as_model
 from skincaption.inference.parts import Parts
 from skincaption.layers._backend import Tensor
@@ -23,13 +25,14 @@ from skincaption.text.tokens import END
 
 Endpoint = tuple[Callable[[Tensor], Tensor], tf.TensorSpec]
 _IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, "images")
+_CAPTIONS = tf.TensorSpec((None,), tf.string, "captions")
 _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 
 
 def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
 
-    They are `caption`, `encode`, `decode`, `embed`, `render` and `concept_scores`.
+    They are `caption`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and `concept_scores`.
 
     Args:
         out: A new or empty folder, or that of an earlier export, which is replaced.
@@ -78,7 +81,15 @@ def _endpoints(parts: Parts) -> dict[str, Endpoint]:
         return parts.codes.quantize(features(images))
 
     def decode(codes: Tensor) -> Tensor:
-        return _as_bytes((parts.codes.decode(codes) + 1) * 127.5)
+        return _as_bytes((parts.decoder.decode(codes) + 1) * 127.5)
+
+    def view_codes(images: Tensor) -> Tensor:
+        seen = parts.views(_fitted(images, settings.data.image_size))
+        return tf.stack([parts.caption_codes(view) for view in seen], axis=1)
+
+    def reconstruct(images: Tensor) -> Tensor:
+        codes = parts.fine if "fine" in parts else parts.codes
+        return _as_bytes((codes.decode(codes.encode(_fitted(images, settings.data.image_size))) + 1) * 127.5)
 
     def embed(images: Tensor) -> Tensor:
         return parts.latent_space.embed(features(images))
@@ -92,7 +103,7 @@ def _endpoints(parts: Parts) -> dict[str, Endpoint]:
 
     if "captioner" in parts:
         endpoints["caption"] = (
-            (lambda images: _transformer_captions(parts.captioner, encode(images))),
+            (lambda images: _transformer_captions(parts.captioner, view_codes(images))),
             _IMAGES,
         )
     elif "alignment" in parts:
@@ -104,6 +115,10 @@ def _endpoints(parts: Parts) -> dict[str, Endpoint]:
     if "vqgan" in parts:
         endpoints["encode"] = encode, _IMAGES
         endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
+    if "vqgan" in parts or "fine" in parts:
+        endpoints["reconstruct"] = reconstruct, _IMAGES
+    if "drawing" in parts:
+        endpoints["draw"] = (lambda captions: decode(_drawn_codes(parts.drawing, captions))), _CAPTIONS
     if "features" in parts:
         endpoints["embed"] = embed, _IMAGES
         endpoints["render"] = (
@@ -128,6 +143,26 @@ def _transformer_captions(captioner: Captioner, codes: Tensor) -> Tensor:
         for index, layer in enumerate(layers)
     ]
     return tf.strings.join(sentences, " ")
+
+
+def _drawn_codes(drawing: Drawing, captions: Tensor) -> Tensor:
+    """Sentences must be as the vocabulary prints them. The noise follows from the captions and their order."""
+    sentences, contexts = drawing.sentences()
+    stated = tf.stack(
+        [tf.strings.regex_full_match(captions, f"(.* )?{re.escape(one)}( .*)?") for one in sentences], 1
+    )
+    others = tf.strings.regex_replace(captions, "|".join([*map(re.escape, sentences), r"\s"]), "")
+    is_clean = tf.reduce_all(tf.reduce_any(stated, axis=1) & (others == ""))
+    with tf.control_dependencies([tf.debugging.Assert(is_clean, ["Cannot draw these captions:", captions])]):
+        context = tf.matmul(tf.cast(stated, tf.float32), contexts)[:, None, None]
+    side, seed = (
+        drawing.network.stride,
+        tf.strings.to_hash_bucket_fast(tf.strings.reduce_join(captions), 2**31),
+    )
+    noise = tf.random.stateless_normal(
+        (tf.shape(captions)[0], side, side, drawing.network.code_width), (seed, 0)
+    )
+    return drawing.sample(context, noise)
 
 
 def _as_text(ids: Tensor, tokens: list[str]) -> Tensor:

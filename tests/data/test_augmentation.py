@@ -27,3 +27,17 @@ def test_a_crop_is_a_piece_of_its_image():
     (crop,) = Variants(IMAGES, flips=False, crop=16)[np.array([1])]
     windows = np.lib.stride_tricks.sliding_window_view(IMAGES[1], (16, 16, 3))
     assert (windows == crop).all(axis=(2, 3, 4, 5)).any()
+
+
+def test_wide_copies_of_a_pale_and_a_dark_slide_cover_each_other():
+    density = -np.log(np.maximum(IMAGES[0], 1) / IMAGES[0].max(axis=(0, 1)))
+    pale, dark = ((245 * np.exp(-gain * density)).astype(np.uint8) for gain in (0.5, 1.6))
+
+    def greens(image, kind):
+        return [
+            augmented(image, np.random.default_rng(seed), kind=kind)[32:, :, 1].mean() for seed in range(60)
+        ]
+
+    assert min(greens(pale, "wide")) < dark[32:, :, 1].mean() + 10
+    assert max(greens(dark, "wide")) > pale[32:, :, 1].mean() - 10
+    assert np.ptp(greens(pale, "shape")) < 10

@@ -1,15 +1,21 @@
 import numpy as np
+from scipy import ndimage
 
 from skincaption.inference.familiarity import TURNED, UNLIKE, Familiarity
 from skincaption.synthetic import draw_patch
 
 
-def test_strangers_and_turned_patches_are_told_apart():
-    patches = np.stack([draw_patch(seed, 64).image for seed in range(160)])
-    familiarity, unseen = Familiarity.fit([patches[:120]], [patches[120:140]]), patches[140:]
+def test_a_flag_says_what_is_unlike():
+    patches = np.stack([draw_patch(seed, 64).image for seed in range(260)])
+    familiarity, unseen = Familiarity.fit([patches[:220]] * 3, [patches[220:240]]), patches[240:]
     assert familiarity.flags(unseen).count(None) >= 19
     assert familiarity.flags(unseen[:, ::-1]).count(TURNED) >= 19
-    assert familiarity.flags(np.stack([np.full_like(unseen[0], 240), 255 - unseen[0]])) == [UNLIKE] * 2
+    for fault, images in {
+        "colour": 255 - unseen,
+        "blur": ndimage.gaussian_filter(unseen, (0, 1.4, 1.4, 0)),
+        "layout": np.full_like(unseen, 240),
+    }.items():
+        assert familiarity.flags(images).count(f"{UNLIKE} in {fault}") >= 16, fault
 
 
 def test_images_with_no_up_are_not_called_turned():

@@ -43,6 +43,7 @@ def test_captions_are_right_and_carry_probabilities(skin_model, decoding):
             > 0.7
         )
     first = captions[0]
+    assert all(set(c.unsure) == {layer for layer, p in c.confidence.items() if p < 0.6} for c in captions)
     assert first.text == sc.Vocabulary.load().format(first.findings)
     assert sum(first.probabilities["keratin"].values()) == pytest.approx(1, abs=1e-4)
     assert first.confidence["dermis"] == first.probabilities["dermis"][first.findings["dermis"]]
@@ -68,6 +69,15 @@ def test_an_edit_changes_the_caption_against_its_baseline(skin_model):
         for e in edits
     ]
     assert np.mean(rises) >= 0.8
+    both = skin_model.edit(batch[0], {"dysplasia": 2, "inflammation": -1})
+    moved = skin_model.embed(batch[0]) + 2 * skin_model.concepts["dysplasia"].direction
+    assert (
+        np.abs(
+            skin_model.render(moved - skin_model.concepts["inflammation"].direction)[0].astype(int)
+            - both.image
+        ).mean()
+        < 0.1
+    )
     np.testing.assert_allclose(
         edits[0].baseline_image, skin_model.render(skin_model.embed(batch[0]))[0], atol=1
     )
@@ -108,6 +118,8 @@ def test_the_text_space_encodes_decodes_samples_and_interpolates(skin_model):
         (lambda model: model.decode(np.full((1, 16, 16), 256)), "from 0 to 255"),
         (lambda model: model.render(np.zeros(512)), r"shape \(n, 512\)"),
         (lambda model: model.edit(images(1)[0], "inflamation"), "The model has: keratin_thickness"),
+        (lambda model: model.edit(images(1)[0], {"dysplasia": np.nan}), "finite number"),
+        (lambda model: model.caption(images(2).transpose(0, 3, 1, 2)), "(?i)channels"),
         (lambda model: model.edit(images(2), "dysplasia"), "one image"),
         (lambda model: model.add_concept("ink", images(2), images(2)), "at least 10"),
     ],

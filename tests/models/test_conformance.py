@@ -34,7 +34,7 @@ class Case:
     def call(self, layer, inputs, **options):
         return (
             layer(tuple(inputs), **options)
-            if self.kind is models.CaptionTransformer
+            if self.kind in (models.CaptionTransformer, models.CodePrior)
             else layer(*inputs, **options)
         )
 
@@ -91,6 +91,11 @@ CASES = [
             "reverse_input": True,
         },
         (TOKENS,),
+    ),
+    Case(
+        models.CodePrior,
+        {"codebook_size": 8, "code_width": 4, "context_width": 3, "stride": 2, "filters": 2},
+        (FEATURES, SEQUENCES[:, 0, 0], IMAGES[:, :2, :2]),
     ),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),
 ]
@@ -165,6 +170,8 @@ def test_reloads_in_a_new_process(case, backend, reloaded):
 @every_case
 def test_gradients_reach_every_weight(case):
     layer, inputs = case.create(), [tf.constant(array) for array in case.inputs]
+    if case.kind is models.CodePrior:  # its last layers start at zero, which would stop every gradient
+        layer.set_weights([rng.normal(0, 0.3, weight.shape) for weight in layer.weights])
     floats = [tensor for tensor in inputs if tensor.dtype.is_floating]
     with tf.GradientTape() as tape:
         tape.watch(floats)
@@ -187,6 +194,8 @@ def test_gradients_reach_every_weight(case):
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision(case, policy):
     exact, mixed = case.create(), case.create(dtype=policy)
+    if case.kind is models.CodePrior:
+        exact.set_weights([rng.normal(0, 0.3, weight.shape) for weight in exact.weights])
     expected = np.asarray(case.call(exact, case.inputs))
     case.call(mixed, case.inputs)
     mixed.set_weights(exact.get_weights())

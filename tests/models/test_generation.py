@@ -48,7 +48,7 @@ def test_enough_beams_find_the_likeliest_caption_of_all(captioner):
 def test_sentence_probabilities_equal_scoring_each_sentence_alone(captioner, first):
     layers = [[[4, 6], [4, 5, 6], [5, 5, 4, 6]], [[5, 6], [1, 4, 6], [1, 6]]]
     given = np.array([[first, FREE]] * len(CODES), "int32")
-    choices, probabilities = choose_sentences(captioner, CODES, sentence_trees(layers), given)
+    choices, probabilities = choose_sentences(captioner, CODES[:, None], sentence_trees(layers), given)
     for image, codes in enumerate(CODES):
         prefix = [START]
         for layer, sentences in enumerate(layers):

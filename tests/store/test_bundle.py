@@ -10,9 +10,9 @@ import skincaption as sc
 from skincaption.core import files
 from skincaption.store import bundle
 from skincaption.store.bundle import Stage, read_bundle, write_bundle
-from skincaption.store.stages import STAGES
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def folder(tmp_path):
 def test_a_format_1_model_gives_what_it_gave_when_written():
     model, expected = sc.load(FORMAT_1 / "run/model"), json.loads((FORMAT_1 / "expected.json").read_text())
     image = FORMAT_1 / "data/images/synthetic_00000.png"
-    assert model.stages == STAGES
+    assert model.stages == ("vqgan", "captioner", "features", "concepts", "familiarity", "arae", "alignment")
     assert model.encode(image).tolist() == expected["codes"]
     assert model.caption(image)[0].confidence == pytest.approx(expected["confidence"], abs=1e-4)
     assert model.concept_scores(image).iloc[0].to_dict() == pytest.approx(expected["concepts"], abs=1e-3)
@@ -80,6 +80,15 @@ def weights_file(folder):
             lambda folder: edit_index(folder, lambda index: index["settings"]["vqgan"].update(filters=8)),
             "do not fit",
         ),
+        (
+            lambda folder: edit_index(
+                folder, lambda index: index["stages"]["captioner"]["details"].pop("tokens")
+            ),
+            "stages.captioner.details.tokens",
+        ),
+        (lambda folder: edit_index(folder, lambda index: index["seen"].pop("train")), "'train' is missing"),
+        (lambda folder: weights_file(folder).write_text(POINTER), "git lfs pull"),
+        (lambda folder: (folder / "model.json").write_text(POINTER), "git lfs pull"),
         (lambda folder: weights_file(folder).unlink(), "missing or damaged"),
         (lambda folder: weights_file(folder).write_bytes(b"PK\3\4"), "missing or damaged"),
         (
@@ -110,3 +119,13 @@ def test_a_write_that_fails_leaves_the_old_model_whole(folder, monkeypatch):
     assert [path.name for path in folder.glob("*.npz")] == [
         bundle._file_name("vqgan", new.stage("vqgan").digest)
     ]
+
+
+def test_settings_that_a_model_does_not_use_cannot_make_it_foreign(folder):
+    old = read_bundle(folder)
+    write_bundle(replace(old, stages={"vqgan": old.stage("vqgan")}), folder)
+    stored = json.loads((folder / "model.json").read_text())["settings"]
+    assert (set(stored), "grain" in stored["vqgan"]) == ({"data", "vqgan"}, False)
+    edit_index(folder, lambda index: index["unused_settings"].update(later={"a": 1}))
+    edit_index(folder, lambda index: index["unused_settings"]["captioner"].update(later=1))
+    assert read_bundle(folder).settings.captioner == old.settings.captioner

@@ -13,11 +13,6 @@ from skincaption.store.locations import SHIPPED
 from skincaption.synthetic import draw_patch
 
 
-@pytest.fixture(scope="module")
-def shipped():
-    return sc.load()
-
-
 def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
     assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 20e6
     assert shipped.stages == ("vqgan", "captioner", "features", "concepts", "familiarity")

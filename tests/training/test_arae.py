@@ -129,7 +129,12 @@ def test_the_generator_lowers_the_critics_value():
 def test_a_round_has_five_critic_updates_and_rounds_grow_with_the_epochs(penalty, encoder_updates):
     trainer = new_trainer(gradient_penalty=penalty)
     trainer.train_step(tf.constant(TOKENS))
-    assert [int(optimizer.iterations) for optimizer in trainer.optimizers] == [1, encoder_updates, 5, 1]
+    assert [int(optimizer.iterations) for optimizer in trainer.optimizers.values()] == [
+        1,
+        encoder_updates,
+        5,
+        1,
+    ]
     assert [len(trainer.steps_of_epoch(epoch)) for epoch in range(1, 8)] == [1, 2, 2, 3, 3, 4, 4]
 
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from skincaption import models, training
-from skincaption.settings.config import RuntimeSettings, Schedule
+from skincaption.settings.sections import RuntimeSettings, Schedule
 from skincaption.training.examples import Examples
 from skincaption.training.loop import Loop
 from skincaption.training.workers import Workers

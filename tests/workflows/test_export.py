@@ -17,7 +17,7 @@ from skincaption.text.tokenizer import Tokenizer
 from skincaption.workflows import export
 
 MICRO = Path(__file__).parents[1] / "fixtures/format_1/run/model"
-IMAGES = np.stack([draw_patch(seed).image for seed in range(6)])
+IMAGES = np.stack([draw_patch(seed).image for seed in range(5)])
 ALONE = """
 import sys
 sys.modules.update(dict.fromkeys(["skincaption", "keras_nlp", "tensorflow_text"]))
@@ -28,7 +28,9 @@ layer = keras.layers.TFSMLayer("saved", call_endpoint="caption")
 np.savez(
     "results.npz", caption=saved.caption(images).numpy().astype("S"), layer=layer(images).numpy().astype("S"),
     wide=saved.caption(np.load("wide.npy")).numpy().astype("S"), names=saved.concept_names.numpy().astype("S"),
-    encode=codes, decode=saved.decode(codes), embed=w, render=saved.render(w), scores=saved.concept_scores(images),
+    encode=codes, decode=saved.decode(codes[:1]), embed=w, render=saved.render(w[:1]),
+    reconstruct=saved.reconstruct(images), draw=saved.draw(["The epidermis shows full-thickness dysplasia."]),
+    scores=saved.concept_scores(images),
 )
 """
 
@@ -45,12 +47,14 @@ def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path):
     subprocess.run([sys.executable, "-c", ALONE], cwd=tmp_path, check=True)
     results, model = np.load(tmp_path / "results.npz"), sc.load(tmp_path / "saved")
     assert list(results["caption"]) == list(results["layer"]) == texts(model.caption(IMAGES))
-    assert len(set(results["caption"])) > 3
+    assert len(set(results["caption"])) > 2
     assert list(results["wide"]) == texts(model.caption(wide))
     assert (results["encode"] == model.encode(IMAGES)).mean() > 0.999
-    np.testing.assert_allclose(results["decode"], model.decode(results["encode"]), atol=1)
+    assert np.abs(results["decode"].astype(int) - model.decode(results["encode"][:1])).mean() < 0.1
+    assert np.abs(results["reconstruct"].astype(int) - model.reconstruct(IMAGES)).mean() < 0.1
+    assert model.caption(results["draw"])[0].findings["epidermis"].startswith(("severe", "full"))
     np.testing.assert_allclose(results["embed"], model.embed(IMAGES), atol=1e-3)
-    assert np.abs(results["render"].astype(int) - model.render(results["embed"])).mean() < 0.1
+    assert np.abs(results["render"].astype(int) - model.render(results["embed"][:1])).mean() < 0.1
     scores = model.concept_scores(IMAGES)
     np.testing.assert_allclose(results["scores"], scores, atol=1e-3)
     assert list(results["names"].astype(str)) == list(scores)

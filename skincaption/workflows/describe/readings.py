@@ -6,37 +6,48 @@ from pathlib import Path
 import numpy as np
 
 from skincaption.core import progress
+from skincaption.inference.editing import edited
 from skincaption.inference.model import Model
-from skincaption.inference.parts import Parts
+from skincaption.inference.parts import Batch
 from skincaption.workflows.describe.page import AMOUNTS, PictureBudget, Reading
+
+# Each patch has some twenty edits, which take seconds if the prior draws their cells.
+_MOST_EDITED, _MOST_REPAINTED = 500, 3
 
 
 def read_patches(model: Model, paths: Sequence[Path], budget: PictureBudget) -> Iterator[Reading]:
     """Pictures are compressed as they are made, so that a long epidermis does not fill the memory."""
-    parts, remaining = model.parts, iter(paths)
+    parts, places = model.parts, iter(range(len(paths)))
+    count = min(_MOST_REPAINTED if "prior" in parts else _MOST_EDITED, len(paths))
+    to_edit = set((2 * np.arange(count) + 1) * len(paths) // (2 * count))
     for batch in progress.track(parts.read(paths), "Describing", -(-len(paths) // parts.batch_size)):
         captions = batch.captions()
-        readings = [
-            Reading(one.text, one.findings, one.probabilities, one.flag, budget.patch(next(remaining)))
-            for one in captions
-        ]
-        if "vqgan" in parts:
-            for reading, picture in zip(readings, parts.codes.pictures(batch.codes), strict=True):
-                reading.reconstruction = budget.reconstruction(picture)
-        if "captioner" in parts:
-            for reading, maps in zip(readings, parts.captioner.attention(batch.codes, captions), strict=True):
-                reading.attention = maps
-        if parts.has_concepts:
-            for reading, w in zip(readings, batch.w, strict=True):
-                _add_edits(reading, parts, w, budget)
-        yield from readings
+        pictures = batch.reconstructions() if "vqgan" in parts or "fine" in parts else None
+        maps = parts.captioner.attention(batch.view_codes, captions) if "captioner" in parts else None
+        for index, (one, place) in enumerate(zip(captions, places, strict=False)):
+            picture = budget.patch(paths[place])
+            reading = Reading(one.text, one.findings, one.probabilities, one.flag, picture, unsure=one.unsure)
+            if pictures is not None:
+                reading.reconstruction = budget.reconstruction(pictures[index])
+            if maps is not None:
+                reading.attention = maps[index]
+            if parts.has_concepts:
+                reading.scores = {
+                    name: float(each.scores(batch.w[index])) for name, each in parts.concepts.items()
+                }
+                if place in to_edit:
+                    _add_edits(reading, batch, index, budget, len(paths) / count)
+            yield reading
 
 
-def _add_edits(reading: Reading, parts: Parts, w: np.ndarray, budget: PictureBudget) -> None:
-    concepts = parts.concepts
-    reading.scores = {name: float(concept.scores(w)) for name, concept in concepts.items()}
-    moved = [w + amount * concept.direction for concept in concepts.values() for amount in AMOUNTS if amount]
-    codes = parts.latent_space.codes(np.array([w, *moved]))
-    reading.edits = budget.edits(parts.codes.pictures(codes))
-    if "captioner" in parts:
-        reading.edit_captions = [caption.text for caption in parts.captioner.caption(codes)]
+def _add_edits(reading: Reading, batch: Batch, index: int, budget: PictureBudget, shares: float) -> None:
+    """A patch's edits get the bytes of those patches that have none."""
+    moves = [
+        amount * concept.direction
+        for concept in batch.parts.concepts.values()
+        for amount in AMOUNTS
+        if amount
+    ]
+    pictures, captions = edited(batch, index, np.array([0 * moves[0], *moves]))
+    reading.edits = budget.edits(pictures, shares)
+    reading.edit_captions = [caption.text for caption in captions or []]

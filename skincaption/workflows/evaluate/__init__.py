@@ -13,6 +13,7 @@ from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
 from skincaption.inference.model import Model, as_model
 from skincaption.workflows.evaluate.captions import evaluate_captions
+from skincaption.workflows.evaluate.generated import evaluate_generated
 from skincaption.workflows.evaluate.images import FeatureNetwork, evaluate_images
 from skincaption.workflows.evaluate.latents import evaluate_concepts
 from skincaption.workflows.evaluate.selection import select
@@ -23,7 +24,17 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """`results` is what `evaluation.json` holds, and `predictions` has a row for each captioned image."""
+    """What `evaluate` returns. Printed, it gives the tables.
+
+    Args:
+        results: What `evaluation.json` holds.
+        predictions: A row for each captioned image.
+
+    Example:
+        >>> evaluation = sc.evaluate("data/manifest.csv", "run/model", split="validation")
+        >>> evaluation.results["split"], list(evaluation.predictions)
+        ('validation', ['image', 'group', 'caption', 'transformer', 'arae'])
+    """
 
     results: dict[str, Any]
     predictions: pd.DataFrame
@@ -43,11 +54,17 @@ def evaluate(
     """Measure captions, reconstructions and concepts.
 
     Args:
+        manifest: The images and their true captions.
+        model: A `Model`, or a name for `load`. By default the shipped one.
         split: "test", "validation", "train", or "all" for a manifest of new data.
         out: A folder for the table, the JSON, the predictions and the figures.
         features: What the Fréchet and kernel distances compare: "texture", which needs no download;
             "inception", which makes them FID and KID; or a keras-hub backbone, "hf://...".
         features_weights_file: Keras's InceptionV3 weights without the top, instead of the download.
+
+    Example:
+        >>> print(sc.evaluate("data/manifest.csv", "run/model"))
+        Split 'test': ... images in ... independent groups...
     """
     if out is not None and Path(out).is_file():
         raise InputError(f"{out} is a file. Name a folder for the results.")
@@ -63,6 +80,7 @@ def evaluate(
         "notes": selection.notes,
         "captions": captions,
         "images": evaluate_images(model, selection, network) if "vqgan" in model.stages else None,
+        "generated": evaluate_generated(model, selection, network) if "prior" in model.stages else None,
         "concepts": evaluate_concepts(model, selection) if "concepts" in model.stages else None,
     }
     evaluation = Evaluation(results, predictions)

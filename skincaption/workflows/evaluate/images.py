@@ -1,4 +1,4 @@
-"""Reconstructions, from the VQ-GAN alone and through the feature autoencoder."""
+"""Reconstructions: from the fine codes, from the VQ-GAN alone, and through the feature autoencoder."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.inference.model import Model
 from skincaption.layers._backend import Tensor, in_graph, through
-from skincaption.losses.backbones import feature_pyramid, keras_application
+from skincaption.losses.backbones import image_vectors, keras_application
 from skincaption.metrics import frechet_distance, kernel_distance
 from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
 from skincaption.training.trainer import network_pixels
@@ -40,11 +40,9 @@ class FeatureNetwork:
                 lambda batch: through([network], ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
             )
         elif name.startswith("hf://") or "/" in name:
-            pyramid, normalise = feature_pyramid(name, None, None)
+            vectors = image_vectors(name)
             self.description = f"{name}, last block"
-            self.extract = in_graph(
-                lambda batch: ops.mean(through([pyramid], normalise(network_pixels(batch)))[-1], axis=(1, 2))
-            )
+            self.extract = in_graph(lambda batch: vectors(network_pixels(batch)))
         else:
             raise InputError(
                 f"There are no features '{name}'. Choose texture, inception, or a hub name (hf://...)."
@@ -66,17 +64,16 @@ def evaluate_images(model: Model, selection: Selection, network: FeatureNetwork)
 
 
 def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_scores: bool) -> dict[str, Any]:
-    size = model.settings.vqgan.codebook_size
-    counts: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(size, int))
+    counts: dict[str, np.ndarray] = {}
     vectors: dict[str, list[np.ndarray]] = defaultdict(list)
     scores: dict[str, list[pd.DataFrame]] = defaultdict(list)
     batches = model.parts.read(list(rows["path"]))
     for batch in progress.track(batches, "Reconstructing", -(-len(rows) // model.parts.batch_size)):
         originals = batch.pixels
         vectors["originals"].append(np.asarray(network.extract(originals)))
-        for route, codes in batch.codes_by_route().items():
-            copies = model.decode(codes)
-            counts[route] += np.bincount(codes.ravel(), minlength=size)
+        for route, (stage, codes) in batch.routes().items():
+            copies = stage.pictures(codes)
+            counts[route] = counts.get(route, 0) + np.bincount(codes.ravel(), minlength=len(stage.vectors))
             vectors[route].append(np.asarray(network.extract(copies)))
             if pixel_scores:
                 scores[route].append(pd.DataFrame(fidelity(originals, copies)))
@@ -89,6 +86,7 @@ def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_sc
             "frechet_distance": frechet_distance(real, made) if len(rows) > 1 else None,
             "kernel_distance": kernel_distance(real, made, paired=True) if len(rows) > 1 else None,
             **(pd.concat(scores[route]).mean().to_dict() if pixel_scores else {}),
+            "codebook_size": len(counts[route]),
             **code_usage(counts[route]),
         }
     return results

@@ -3,7 +3,7 @@
 from typing import Any
 
 from skincaption.core import progress
-from skincaption.inference.concepts import NEITHER, concept_classes
+from skincaption.inference.concept_fitting import NEITHER, concept_classes
 from skincaption.inference.model import Model
 from skincaption.metrics.agreement import binary_scores
 from skincaption.workflows.evaluate.selection import Selection

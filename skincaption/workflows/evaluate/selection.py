@@ -55,6 +55,10 @@ def select(path: PathLike, model: Model, split: str) -> Selection:
             )
         notes.append(f"{is_seen.sum()} images are left out: the model was trained or chosen on their slides")
         splits[unseen] = splits[unseen][~is_seen]
+    if not seen:
+        notes.append(
+            "the model does not record which images it learnt from, so check that these are new to it"
+        )
     if split != unseen:
         notes.append(f"the {split} split serves to fit or choose a model, so these figures are optimistic")
     if own := (splits[split]["caption"].replace("", None) == splits[split].get("model_caption", "")).sum():

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-_ROUTES = {"vqgan": "VQ-GAN", "features": "feature autoencoder"}
+_ROUTES = {"fine": "fine codes", "vqgan": "VQ-GAN", "features": "feature autoencoder"}
 
 
 def evaluation_text(results: Mapping[str, Any]) -> str:
@@ -15,6 +15,8 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
         parts += _captions(results["captions"])
     if results["images"]:
         parts.append(_images(results["images"]))
+    if results["generated"]:
+        parts.append(_generated(results["generated"]))
     if results["concepts"]:
         parts.append(_concepts(results["concepts"]))
     return "\n\n".join(parts)
@@ -70,11 +72,25 @@ def _images(images: Mapping[str, Any]) -> str:
                 "L1": _number(scores.get("l1"), ".4f"),
                 "PSNR": _number(scores.get("psnr"), ".1f"),
                 "SSIM": _number(scores.get("ssim"), ".3f"),
-                "codes used": f"{scores['codes_used']}/{images['codebook_size']}",
+                "codes used": f"{scores['codes_used']}/{scores['codebook_size']}",
                 "perplexity": _number(scores["perplexity"], ".0f"),
             }
             for split, routes in images["splits"].items()
             for route, scores in routes.items()
+        },
+    )
+
+
+def _generated(kinds: Mapping[str, Any]) -> str:
+    return _table(
+        "Generated pictures. The model's own captioner reads the drawings back, which flatters them.",
+        {
+            kind: {
+                "n": scores["n"],
+                "kernel": _number(scores["kernel_distance"], ".3g"),
+                "findings read back, %": _percent(scores.get("read_back")),
+            }
+            for kind, scores in kinds.items()
         },
     )
 

@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sized
+from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -18,9 +20,19 @@ from skincaption.training.workers import Workers
 _BATCH = 8
 
 
+class Copying(Protocol):
+    """A section of the settings that can ask for augmented copies."""
+
+    @property
+    def augmented_copies(self) -> int: ...
+
+    @property
+    def augmentation(self) -> str: ...
+
+
 class RunData:
     """`rows` is always a selection from `RunData.rows`. Training rows are followed by their mirror images, if
-    `flips` and the settings allow that, and by `augmented` copies."""
+    `flips` and the settings allow that, and by the augmented `copies` that a stage's settings ask for."""
 
     def __init__(self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers) -> None:
         self.manifest, self._settings, self._cache, self._workers = manifest, settings, cache, workers
@@ -33,7 +45,7 @@ class RunData:
         )
 
     def images(
-        self, rows: pd.DataFrame, augmented: int = 0, flips: bool = True, size: int | None = None
+        self, rows: pd.DataFrame, copies: Copying | None = None, flips: bool = True, size: int | None = None
     ) -> Variants:
         size = size or self._settings.data.image_size
         images = self._cached(
@@ -41,7 +53,12 @@ class RunData:
         )
         if not (rows["split"] == "train").all():
             return Variants(images, flips=False)
-        return Variants(images, flips and self._settings.data.flips, augmented, self._settings.seed)
+        variants = Variants(images, flips and self._settings.data.flips, seed=self._settings.seed)
+        return (
+            replace(variants, augmented=copies.augmented_copies, kind=copies.augmentation)
+            if copies
+            else variants
+        )
 
     def derived(
         self,
@@ -49,14 +66,17 @@ class RunData:
         rows: pd.DataFrame,
         digest: str,
         function: Callable[..., np.ndarray],
-        augmented: int = 0,
+        copies: Copying | None = None,
         flips: bool = True,
     ) -> Stacked:
         """`function` of each batch of `images`. `digest` identifies the weights behind it."""
-        images, files = self.images(rows, augmented, flips), []
+        images, files = self.images(rows, copies, flips), []
         for copy, numbers in enumerate(batches(np.arange(len(images)), len(rows))):
             results = (np.asarray(function(images[part])) for part in batches(numbers, _BATCH))
-            salt = f"{digest} {copy} {bool(copy) and images.flips} {self._settings.seed}"
+            # Whatever decides this copy, and no more, so that stages share what they can.
+            salt = str(
+                (digest, copy, copy and images.flips, copy > images.flips and images.kind, images.seed)
+            )
             files.append(self._cached(name, rows, salt, len(rows), results))
         return Stacked(files)
 

@@ -4,33 +4,55 @@ import json
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from skincaption.core import files
-from skincaption.core.errors import InputError, TrainingError
+from skincaption.core.errors import InputError, ModelError, TrainingError
 from skincaption.data.manifest import listed
-from skincaption.store.bundle import Stage, read_index, write_weights
+from skincaption.settings.config import Settings, presets, resolve_settings
+from skincaption.store.bundle import Stage, read_bundle, read_index, write_weights
+from skincaption.store.locations import FIRST_SHIPPED, LATEST_SHIPPED
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK = ".lock"
 
 Inputs = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What the names of presets, and "shipped", meant when a run began. A later release may change both."""
+
+    presets: dict[str, dict[str, Any]]
+    shipped: str
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def origin(self) -> Origin:
+        path = self.path / "run.json"
+        if not path.is_file():
+            return Origin({name: _changes(resolve_settings(name)) for name in presets()}, LATEST_SHIPPED)
+        index = read_index(path, FORMAT_VERSION)
+        if index["format_version"] == 1:  # only `small` has changed since, and the first shipped model has it
+            return Origin({"small": _changes(read_bundle(FIRST_SHIPPED).settings)}, "shipped-1")
+        try:
+            return Origin(dict(index["presets"]), index["shipped"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelError(f"{path} is damaged ({error}). Copy it again.") from error
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Claim the folder. The system releases the lock however the process ends."""
-        index = self.path / "run.json"
-        if index.exists():
-            read_index(index, FORMAT_VERSION)
-        elif self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*")):
+        index, origin = self.path / "run.json", self.origin()
+        is_in_use = self.path.is_file() or any(not file.name.startswith(".") for file in self.path.glob("*"))
+        if is_in_use and not index.exists():
             raise InputError(f"{self.path} holds other files and is not a run. Choose a new or empty folder.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -40,7 +62,7 @@ class RunFolder:
                 f"Another run is using {self.path}. Wait for it, or choose another folder."
             ) from None
         with lock:
-            files.write_text(index, json.dumps({"format_version": FORMAT_VERSION}))
+            files.write_text(index, json.dumps({"format_version": FORMAT_VERSION, **asdict(origin)}))
             yield
 
     def refuse_changes(self, stage: str, inputs: Inputs) -> None:
@@ -101,3 +123,7 @@ class RunFolder:
 
     def _write(self, stage: str, name: str, content: Mapping[str, Any]) -> None:
         files.write_text(self.path / stage / name, json.dumps({"format_version": FORMAT_VERSION, **content}))
+
+
+def _changes(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", exclude_defaults=True)

@@ -15,13 +15,14 @@ from skincaption.inference import networks
 from skincaption.inference.networks import Network
 from skincaption.inference.parts import Parts
 from skincaption.layers._backend import Tensor
-from skincaption.settings.config import Schedule, Settings
+from skincaption.settings.config import Settings
+from skincaption.settings.sections import Schedule
 from skincaption.store.bundle import Stage
 from skincaption.training.examples import Examples, Stacked
 from skincaption.training.loop import Loop
 from skincaption.training.trainer import Trainer
 from skincaption.training.workers import Workers
-from skincaption.workflows.train.data import RunData
+from skincaption.workflows.train.data import Copying, RunData
 
 SPLITS = ("train", "validation")
 _BATCH = 32
@@ -45,28 +46,36 @@ class Job:
         with networks.precision(precision), self.workers.strategy.scope():
             yield
 
-    def features(self, rows: pd.DataFrame, augmented: int = 0, flips: bool = True) -> Stacked:
+    def features(self, rows: pd.DataFrame, copies: Copying | None = None, flips: bool = True) -> Stacked:
         """z_e of `RunData.images`. All stages share them, so each copy of an image is encoded once in a run."""
         digest = self.parts.bundle.stage("vqgan").digest
-        return self.data.derived("features", rows, digest, self.parts.codes.features, augmented, flips)
+        return self.data.derived("features", rows, digest, self.parts.codes.features, copies, flips)
+
+    def fine_codes(self, rows: pd.DataFrame, copies: Copying) -> Stacked:
+        digest, encode = self.parts.bundle.stage("fine").digest, self.parts.fine.encode
+        return self.data.derived("fine codes", rows, digest, encode, copies)
 
     def from_features(
-        self, function: Callable[..., Tensor], rows: pd.DataFrame, augmented: int
+        self, function: Callable[..., Tensor], rows: pd.DataFrame, copies: Copying | None
     ) -> np.ndarray:
         """What is small enough to hold in memory, such as codes or w."""
-        features = self.features(rows, augmented)
+        features = self.features(rows, copies)
         return np.concatenate(
             [function(features[part]) for part in batches(np.arange(len(features)), _BATCH)]
         )
 
-    def started(self, network: Network) -> Network:
+    def started(self, network: Network, added: keras.Layer | None = None) -> Network:
+        """`added` is the network's last layer, which the model to start from may lack."""
         if self.start is not None:
-            if [array.shape for array in self.start.weights] != [tuple(w.shape) for w in network.weights]:
+            weights = list(self.start.weights)
+            if added and len(weights) < len(network.weights):
+                weights += added.get_weights()
+            if [array.shape for array in weights] != [tuple(w.shape) for w in network.weights]:
                 raise InputError(
                     f"The settings give '{self.folder.name}' other sizes than the model to start from has. "
                     "Leave out the preset and any settings that change the network."
                 )
-            network.set_weights(self.start.weights)
+            network.set_weights(weights)
         return network
 
     def loop(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.data.manifest import Manifest
-from skincaption.inference.concepts import class_findings
+from skincaption.inference.concept_fitting import class_findings
 from skincaption.settings.config import Settings
 from skincaption.settings.schema import flattened
 from skincaption.store.bundle import SEEN_DIGITS, Bundle
@@ -36,9 +36,18 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None, settings: Sett
     if wanted is None:
         wanted = [name for name, kind in KINDS.items() if kind.is_default(settings)]
         if (rows["caption"] == "").all():
-            progress.note("The manifest has no captions, so the captioner and the concepts are left out.")
+            progress.note("The manifest has no captions, so the stages that learn from them are left out.")
             return [name for name in wanted if not KINDS[name].needs_captions]
-        wanted = [name for name in wanted if name != "concepts" or manifest.is_controlled]
+        wanted = [name for name in wanted if manifest.is_controlled or not KINDS[name].needs_findings]
+    if "drawing" in wanted and not manifest.is_controlled:
+        raise InputError(
+            f"'drawing' learns from findings, but the captions of {manifest.path} are free text."
+        )
+    if "prior" in wanted and not settings.fine_codes_fit:
+        raise InputError(
+            f"A code of the VQ-GAN spans {settings.data.image_size // settings.code_grid} px, which must be an even "
+            f"multiple of fine.pixel_block ({settings.fine.pixel_block}) for the stage 'prior'. Lower that."
+        )
     for split in LEARNT_FROM:
         if (
             any(KINDS[name].needs_captions for name in wanted)

@@ -76,6 +76,10 @@ def test_slides_that_the_model_has_seen_are_not_scored_as_test(micro_run, micro_
     rows.assign(model_caption=rows["caption"]).to_csv(tmp_path / "all.csv", index=False)
     results = sc.evaluate(tmp_path / "all.csv", micro_run / "model", "all").results
     assert results["n"] == (rows["split"] == "test").sum()
+    assert {kind: one["n"] for kind, one in results["generated"].items() if kind != "drawn"} == dict.fromkeys(
+        ["rendered", "edited"], results["n"]
+    )
+    assert list(results["images"]["splits"]["all"]) == ["fine", "vqgan", "features"]
     assert f"{60 - results['n']} images are left out" in results["notes"][0]
     assert f"{results['n']} captions are as `describe` wrote them" in results["notes"][1]
     rows.replace({"split": {"train": "test", "test": "train"}}).to_csv(tmp_path / "swapped.csv", index=False)
@@ -91,6 +95,7 @@ def test_inception_and_hub_features(tmp_path):
     for name, file, width in (
         ("inception", tmp_path / "inception.weights.h5", 2048),
         ("hf://timm/resnet18.a1_in1k", None, 512),
+        ("hf://facebook/dinov2-small", None, 384),
     ):
         network = FeatureNetwork(name, file)
         vectors = np.asarray(network.extract(batch))
@@ -109,7 +114,7 @@ def test_the_nearest_image_baseline_agrees_with_the_published_one(shared):
 def test_explore_draws_every_figure(micro_run, micro_manifest, tmp_path, cli):
     status, out, _ = cli("explore", micro_manifest, "--model", micro_run / "model", "--out", tmp_path)
     names = "reconstructions code_textures nearest_codes captions attention"
-    names += " umap_findings umap_images interpolations concept_sweeps"
+    names += " umap_findings umap_images interpolations concept_sweeps drawings"
     assert (status, out.split()) == (0, [str(tmp_path / f"{name}.png") for name in names.split()])
     for path in out.split():
         assert np.asarray(Image.open(path).convert("L")).std() > 5

@@ -12,7 +12,7 @@ import keras_nlp  # noqa: F401  imported once, before the children fork
 import tensorflow as tf
 
 import skincaption as sc
-from skincaption.inference import concepts
+from skincaption.inference import concept_fitting
 from skincaption.training import checkpoints, loop
 from skincaption.workflows.train import runner
 
@@ -23,7 +23,7 @@ def arm(stage, moment, name):
     def die():
         os.kill(os.getpid(), getattr(signal, name))
 
-    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, concepts.fit_concept
+    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, concept_fitting.fit_concept
 
     def after_a_step(self):
         if self.folder.name == stage and self.trainer.optimizer.iterations.numpy() == STEP:
@@ -41,7 +41,7 @@ def arm(stage, moment, name):
     elif moment == "save":
         checkpoints.Checkpoints.save = while_saving
     elif moment == "fit":
-        concepts.fit_concept = lambda *arguments: (die(), fit(*arguments))
+        concept_fitting.fit_concept = lambda *arguments: (die(), fit(*arguments))
     else:
         runner.write_bundle = lambda *_: die()
 

@@ -31,6 +31,7 @@ def test_kills_in_every_stage_and_during_a_save(micro_run, micro_manifest, micro
     deaths = ["vqgan:save:SIGKILL", "vqgan:step:SIGKILL", "vqgan:publish:SIGKILL", "captioner:step:SIGTERM"]
     deaths += ["captioner:save:SIGKILL", "features:step:SIGKILL", "concepts:fit:SIGKILL", "arae:step:SIGKILL"]
     deaths += ["alignment:step:SIGKILL"]
+    deaths.insert(-2, "prior:step:SIGKILL")
     command = [sys.executable, SCRIPT, micro_manifest, tmp_path, micro_config, ",".join(STAGES), *deaths, ""]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     expected = [-getattr(signal, death.split(":")[2]) for death in deaths]

@@ -7,10 +7,13 @@ import pytest
 from PIL import Image
 
 import skincaption as sc
+from skincaption.settings.config import presets, resolve_settings
 from skincaption.settings.schema import read_toml
 from skincaption.store.bundle import read_bundle
+from skincaption.store.locations import FIRST_SHIPPED
 from skincaption.store.stages import STAGES
 from skincaption.training.loop import Loop
+from skincaption.workflows.train.runner import Runner
 
 
 @pytest.fixture
@@ -74,6 +77,7 @@ def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, con
     model = sc.train(micro_manifest, run, "tiny", config, "vqgan")
     assert model.stages == (
         "vqgan",
+        "fine",
         "familiarity",
         "arae",
         "alignment",
@@ -165,12 +169,14 @@ def test_a_rare_concept_is_skipped_and_users_can_define_more(run, micro_manifest
     assert "Skipping the concept 'erosion': 0 positive" in capsys.readouterr().err
 
 
-def test_train_takes_a_strategy(run, micro_manifest, config, two_devices):
+def test_train_takes_a_strategy(run, micro_run, micro_manifest, config, two_devices):
     shutil.rmtree(run / "captioner")
     model = sc.train(micro_manifest, run, "tiny", config, "captioner", strategy=two_devices)
     first, second = pd.read_csv(run / "captioner/history.csv")["val_loss"]
     assert second < first
-    assert model.caption(micro_manifest.parent / "images/synthetic_00001.png")[0].text.count(".") == 3
+    # Dropout differs by replica, so the run is not that of one device, but it must learn as much.
+    assert second == pytest.approx(pd.read_csv(micro_run / "captioner/history.csv")["val_loss"][1], rel=0.03)
+    assert model.parts.bundle.stage("captioner").details["validation"]["loss"] == pytest.approx(second)
 
 
 def test_free_text_on_grey_images_trains_both_captioners(rewrite, config, tmp_path):
@@ -232,3 +238,36 @@ def test_a_mistyped_concept_is_refused_before_training(layer, positive, message,
     with pytest.raises(sc.InputError, match=message):
         sc.train(micro_manifest, tmp_path / "run", "tiny", config)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_run_keeps_the_preset_that_it_began_with(micro_manifest, tmp_path, monkeypatch):
+    sc.train(micro_manifest, tmp_path, "tiny", stages="familiarity")
+    changed = presets()
+    changed["tiny"]["data"]["image_size"] = 32
+    monkeypatch.setattr("skincaption.settings.config.presets", lambda: changed)
+    assert sc.train(micro_manifest, tmp_path, "tiny", stages="familiarity").settings.data.image_size == 64
+    assert (
+        sc.train(micro_manifest, tmp_path / "new", "tiny", stages="familiarity").settings.data.image_size
+        == 32
+    )
+
+
+@pytest.mark.parametrize("start", [None, "shipped"])
+def test_a_run_of_the_first_release_keeps_its_preset_and_its_shipped_model(
+    start, micro_manifest, tmp_path, monkeypatch
+):
+    (tmp_path / "run.json").write_text('{"format_version": 1}')
+    first, given = read_bundle(FIRST_SHIPPED), []
+
+    def train(runner, wanted):
+        with runner._run.locked():
+            given.append(
+                (runner._settings, runner._start and runner._start.stages["captioner"].digest, wanted)
+            )
+        return first
+
+    monkeypatch.setattr(Runner, "train", train)
+    for _ in range(2):  # the second finds the folder as the first has left it
+        sc.train(micro_manifest, tmp_path, start_from=start)
+    assert given == [(first.settings, start and first.stages["captioner"].digest, list(first.stages))] * 2
+    assert first.settings != resolve_settings("small")

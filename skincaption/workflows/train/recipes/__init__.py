@@ -9,17 +9,23 @@ from skincaption.workflows.train.recipes import (
     arae,
     captioner,
     concepts,
+    drawing,
     familiarity,
     features,
+    fine,
+    prior,
     vqgan,
 )
 
 RECIPES: dict[str, Callable[[Job], Stage]] = {
     "vqgan": vqgan.train,
+    "fine": fine.train,
     "captioner": captioner.train,
     "features": features.train,
     "concepts": concepts.train,
     "familiarity": familiarity.train,
+    "prior": prior.train,
+    "drawing": drawing.train,
     "arae": arae.train,
     "alignment": alignment.train,
 }

@@ -10,7 +10,7 @@ from skincaption.workflows.train.job import SPLITS, Job, steps_per_epoch
 
 def train(job: Job) -> Stage:
     settings = job.settings.features
-    examples = [Examples([job.features(job.data.rows(split), settings.augmented_copies)]) for split in SPLITS]
+    examples = [Examples([job.features(job.data.rows(split), settings)]) for split in SPLITS]
     with job.scope():
         trainer = FeatureTrainer(job.started(networks.new_autoencoder(job.settings)), seed=job.settings.seed)
         trainer.compile(new_optimizer(settings, steps_per_epoch(examples, settings)))

@@ -10,7 +10,7 @@ from skincaption.data.images import from_network, tile, to_network
 from skincaption.inference import networks
 from skincaption.layers._backend import in_graph
 from skincaption.losses import PerceptualLoss, TextureLoss
-from skincaption.settings.config import VQGANSettings
+from skincaption.settings.sections import VQGANSettings
 from skincaption.store.bundle import Stage
 from skincaption.training import VQGANTrainer
 from skincaption.training.examples import Examples
@@ -24,9 +24,7 @@ def train(job: Job) -> Stage:
     settings = job.settings.vqgan
     with job.scope(settings.precision):
         perceptual = _perceptual_loss(settings)
-    training, validation = (
-        job.data.images(job.data.rows(split), settings.augmented_copies) for split in SPLITS
-    )
+    training, validation = (job.data.images(job.data.rows(split), settings) for split in SPLITS)
     examples = [Examples([replace(training, crop=settings.crop_size)]), Examples([validation])]
     steps = steps_per_epoch(examples, settings)
     with job.scope(settings.precision):
@@ -44,7 +42,8 @@ def train(job: Job) -> Stage:
             micro_batch_size=job.settings.runtime.micro_batch_size,
             seed=job.settings.seed,
         )
-        trainer.compile(new_optimizer(settings, steps), new_optimizer(settings, steps, decays=False))
+        muon = settings.optimizer == "muon"
+        trainer.compile(*(new_optimizer(settings, steps, decays, muon) for decays in (True, False)))
 
     (originals,) = examples[1].take(examples[1].shuffled(_PICTURED, 1, (0,))[0])
     reconstruct = in_graph(lambda images: trainer.vqvae.decode(trainer.vqvae.encode(images)))

@@ -1,0 +1,24 @@
+"""Train the model that `skincaption.load()` returns, into OUT/model. The same command resumes."""
+
+import argparse
+from pathlib import Path
+
+from runs import RUNS, first_model, with_stages
+
+import skincaption as sc
+from skincaption.store.bundle import write_bundle
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds iec-generated, real-skin and squamous")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS, help="train only these now")
+    arguments = parser.parse_args()
+    out, bundle = arguments.out.resolve(), first_model()
+    out.mkdir(parents=True, exist_ok=True)
+    for name, (stages, manifest) in RUNS.items():
+        if name in arguments.runs:
+            sc.train(manifest(arguments.data, out), out / name, stages=stages, start_from=sc.Model(bundle))
+        if (out / name / "model").exists():
+            bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle)
+    write_bundle(bundle, out / "model")
