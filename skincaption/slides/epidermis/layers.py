@@ -1,4 +1,4 @@
-"""Reading the layers of H&E skin along rays that cross it: where the epidermis is, and which way it faces.
+"""Rays across H&E skin: how far up from a line the living epidermis goes, and which way it faces.
 
 A section is an array with a row for each ray and a column for each `STEP` microns of depth.
 """
@@ -18,8 +18,8 @@ _MAX_RISE = 300.0
 _BEND_COST = 0.1
 
 
-def stains(overview: Overview, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The haematoxylin and the whole stain at `places`, on a last axis, and where there is ink instead."""
+def stains(overview: Overview, places: np.ndarray) -> np.ndarray:
+    """The haematoxylin and the whole stain at `places`, on a last axis. Ink has no haematoxylin."""
     red, green, blue = np.moveaxis(overview.density(overview.picture.sample(places)), -1, 0)
     # Both stains absorb green most. Blue, green, yellow and black inks do not, and nor does shade.
     is_foreign = (red > 1.15 * green) | (blue > 1.1 * green) | (np.minimum(red, blue) > 0.85 * green)
@@ -28,12 +28,7 @@ def stains(overview: Overview, places: np.ndarray) -> tuple[np.ndarray, np.ndarr
         is_foreign & ((np.maximum(red, blue) > green + 0.25) | (green > 1.2)), 5, axis=1
     )
     haematoxylin = np.where(is_foreign | is_ink, 0, np.maximum(red - overview.eosin_redness * green, 0))
-    return np.stack([haematoxylin, green], axis=-1), is_ink
-
-
-def cellularity(stained: np.ndarray) -> np.ndarray:
-    """High for living epithelium. Collagen and hard keratin are dense but pink; lacy keratin is blue but thin."""
-    return np.sqrt(stained[..., 0] * stained[..., 1])
+    return np.stack([haematoxylin, green], axis=-1)
 
 
 def steadied(stained: np.ndarray) -> np.ndarray:
@@ -63,20 +58,6 @@ def top_edges(section: np.ndarray) -> np.ndarray:
     return band_below(section) - above
 
 
-def best_path(gains: np.ndarray) -> np.ndarray:
-    """One column per ray, with the greatest total gain less the cost of bending (Viterbi)."""
-    ramp = _BEND_COST * np.arange(gains.shape[1])
-    totals = gains.astype(float)
-    for ray in range(1, len(totals)):
-        from_above = np.maximum.accumulate(totals[ray - 1] + ramp) - ramp
-        from_below = np.maximum.accumulate((totals[ray - 1] - ramp)[::-1])[::-1] + ramp
-        totals[ray] += np.maximum(from_above, from_below)
-    path = np.full(len(totals), totals[-1].argmax())
-    for ray in range(len(totals) - 2, -1, -1):
-        path[ray] = (totals[ray] - np.abs(ramp - ramp[path[ray + 1]])).argmax()
-    return path
-
-
 def top_of(epidermis: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The column at which the band of `likeness` that holds the column `known` begins."""
     rays = np.arange(len(epidermis))
@@ -84,15 +65,16 @@ def top_of(epidermis: np.ndarray, known: np.ndarray) -> np.ndarray:
     lacking = np.cumsum(np.maximum(0.6 - epidermis, 0), axis=1) * STEP
     gap = np.maximum(lacking[rays, known, None] - lacking, 0)
     rise = (known[:, None] - np.arange(epidermis.shape[1])) * STEP
-    return best_path(
-        top_edges(epidermis) - gap / 30 - np.abs(rise - USUAL_RISE) / 1000 - np.maximum(-rise, 0) / 100
+    return curves.best_path(
+        top_edges(epidermis) - gap / 30 - np.abs(rise - USUAL_RISE) / 1000 - np.maximum(-rise, 0) / 100,
+        _BEND_COST,
     )
 
 
 def rise_above(overview: Overview, points: np.ndarray) -> np.ndarray:
     """How far above a line drawn in the epidermis its living top lies."""
     heights = np.arange(_MAX_RISE + BAND_UM, -3 * BAND_UM, -STEP)
-    stained = steadied(stains(overview, curves.across(points, curves.ups(points, 80), heights))[0])
+    stained = steadied(stains(overview, curves.across(points, curves.ups(points, 80), heights)))
     on_line = np.full(len(points), np.abs(heights).argmin())
     return curves.average(heights[top_of(likeness(stained, on_line), on_line)] + STEP / 2, 40)
 

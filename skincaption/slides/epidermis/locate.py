@@ -1,6 +1,8 @@
 """Where the epidermis is and which way is up, from an annotation, a mask or the image alone."""
 
+from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,17 @@ import shapely
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.slides.epidermis import annotations, curves, layers, masks, regions, tracing
+from skincaption.slides.epidermis import (
+    annotations,
+    curves,
+    evidence,
+    layers,
+    markers,
+    masks,
+    pieces,
+    regions,
+    tracing,
+)
 from skincaption.slides.epidermis.curves import Line
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide
@@ -20,34 +32,87 @@ MAX_LINES = 1000
 _COARSEST_TRACED_MPP = 15
 _CELL_UM = 10.0
 _MAX_CELLS = 12_000_000
-_DOUBTFUL_FACING = 0.15
+_DOUBTFUL_FACING, _PLAIN_FACING = 0.15, 0.7
+_DOUBT_BELOW = 0.6
+_NO_SIGN = 0.05
+_REMEDIES = {
+    **dict.fromkeys((".gz", ".zip"), "Unpack it, and give the file that it holds."),
+    ".ndpa": "Convert NDP.view's annotations to GeoJSON in level-0 pixels, or draw the line in QuPath.",
+    ".qpdata": "Export the annotations from QuPath as GeoJSON.",
+}
 _LISTED = 10
 
 
 def find_lines(slide: Slide, overview: Overview, source: Path | None, settings: PatchSettings) -> list[Line]:
     """The epidermis in `source`, or else as traced. Empty if there is none."""
     if source is None:
-        _check_traceable(slide, overview)
-        # Rounded as in the file that we write, so that the file gives the same patches again.
-        traced = [np.round(vertices / slide.mpp, 2) * slide.mpp for vertices in tracing.trace(overview)]
-        lines = _oriented(slide, overview, traced, np.empty((0, 2)))
-        if lines and (longest := max(curves.length(line.vertices) for line in lines)) < tracing.CONVINCING_UM:
-            progress.note(
-                f"Warning: the longest line traced in {slide.path} is only {longest / 1000:.1f} mm. "
-                "A follicle or a fold at the margin can look the same, so check the overlay."
-            )
+        lines = _traced(slide, overview)
     elif source.suffix.lower() in annotations.SUFFIXES:
         lines = _from_annotation(slide, overview, source, settings)
     elif source.suffix.lower() in masks.SUFFIXES:
         lines = _from_mask(slide, overview, source)
     else:
-        raise InputError(f"{source} is not an annotation or a mask. Give one of: {' '.join(SUFFIXES)}.")
-    return sorted(lines, key=lambda line: tuple(line.vertices[0]))
+        remedy = _REMEDIES.get(source.suffix.lower(), f"Give one of: {' '.join(SUFFIXES)}.")
+        raise InputError(f"{source} is not an annotation or a mask that can be read. {remedy}")
+    if not lines:
+        return []
+    lines = _assessed(slide, overview, lines)
+    if source is None:
+        return [replace(line, doubt_below=_DOUBT_BELOW) for line in lines]
+    return _checked_for_epidermis(slide, source, lines)
 
 
 def geojson_offset(slide: Slide, settings: PatchSettings) -> np.ndarray:
     """QuPath counts pixels from the corner of the scanned area; OpenSlide from the corner of the slide."""
     return np.array(settings.annotation_offset or (slide.pyramid.scanned or (0, 0))[:2], float)
+
+
+def _traced(slide: Slide, overview: Overview) -> list[Line]:
+    _check_traceable(slide, overview)
+    # Rounded as in the file that we write, so that the file gives the same patches again.
+    traced = [np.round(vertices / slide.mpp, 2) * slide.mpp for vertices in tracing.trace(slide, overview)]
+    if traced and (longest := max(map(curves.length, traced))) < tracing.CONVINCING_UM:
+        progress.note(
+            f"Warning: the longest line traced in {slide.path} is only {longest / 1000:.1f} mm. "
+            "A follicle or a fold at the margin can look the same, so check the overlay."
+        )
+    return [Line(vertices, layers.rise_above(overview, curves.resample(vertices))) for vertices in traced]
+
+
+def _assessed(slide: Slide, overview: Overview, lines: list[Line]) -> list[Line]:
+    """The lines in order, each with its section, its confidences and what covers it."""
+    evenly = [curves.resample(line.vertices) for line in lines]
+    usual = markers.usual_density(overview, evenly)
+    assessed = [
+        replace(
+            line,
+            section=section,
+            confidences=evidence.confidences(slide, overview, points),
+            is_covered=markers.is_covered(overview, usual, points),
+        )
+        for line, points, section in zip(lines, evenly, pieces.section_numbers(overview, evenly), strict=True)
+    ]
+    return sorted(assessed, key=lambda line: (line.section, *line.vertices[0]))
+
+
+def _checked_for_epidermis(slide: Slide, source: Path, lines: list[Line]) -> list[Line]:
+    """A line is drawn where tracing fails, so it is doubted only if most of it shows no sign of epidermis."""
+    is_astray = [np.median(line.confidences) < _NO_SIGN for line in lines]
+    if astray := list(compress(lines, is_astray)):
+        progress.note(
+            f"Warning: {source} seems to lie on no epidermis of {slide.path} at "
+            f"{progress.first_few([_middle(slide, line.vertices) for line in astray], _LISTED)}, "
+            "so patches there are marked as doubtful. Check the overlay; --annotation-offset moves the line."
+        )
+    return [
+        replace(line, doubt_below=_DOUBT_BELOW * doubted)
+        for line, doubted in zip(lines, is_astray, strict=True)
+    ]
+
+
+def _middle(slide: Slide, vertices: np.ndarray) -> str:
+    x, y = curves.at(vertices, np.array(curves.length(vertices) / 2)) / slide.mpp
+    return f"({x:.0f}, {y:.0f})"
 
 
 def _check_traceable(slide: Slide, overview: Overview) -> None:
@@ -141,9 +206,13 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
             facing = layers.facing(
                 overview, points + ups * left[:, None], points - ups * right[::-1, None], ups
             ).mean()
+            if abs(facing) < _PLAIN_FACING:
+                forwards, backwards = (
+                    evidence.confidences(slide, overview, way).mean() for way in (points, points[::-1])
+                )
+                facing += forwards - backwards
         if abs(facing) < _DOUBTFUL_FACING:
-            x, y = points[len(points) // 2] / slide.mpp
-            doubtful.append(f"({x:.0f}, {y:.0f})")
+            doubtful.append(_middle(slide, vertices))
         lines.append(Line(vertices, left) if facing >= 0 else Line(vertices[::-1], right))
     if doubtful:
         progress.note(

@@ -30,6 +30,7 @@ _QUEENSLAND = {
     "SCC": (127, 255, 142),
 }
 _EPI, _IEC, _KER, _BKG = range(4)
+_HYP = list(_QUEENSLAND).index("HYP")
 _COLOUR_TOLERANCE = 20
 
 
@@ -58,7 +59,8 @@ def read_mask(path: Path, slide: Slide, cell_um: float) -> Mask:
 
     if np.ptp(pixels, axis=-1).max() > _COLOUR_TOLERANCE:
         misses, classes = _nearest_classes(pixels)
-        painted = misses[classes != _BKG]
+        # White paper is near the colour of fat, and says no more than black does.
+        painted = misses[(classes != _BKG) & (classes != _HYP)]
         if 2 * np.sum(painted < _COLOUR_TOLERANCE) > painted.size:
             return _from_classes(path, Grid(classes, cell_um))
     return Mask(Grid(_foreground(path, pixels), cell_um))
@@ -77,6 +79,8 @@ def _from_classes(path: Path, grid: Grid) -> Mask:
     if not epidermis.any():
         raise InputError(f"The mask {path} has the Queensland colours, but none of it is EPI or IEC.")
     is_glass = classes == _BKG
+    if not (is_glass | (classes == _KER)).any():
+        return Mask(grid.holding(epidermis))
     # A pearl or a cyst is keratin too, but does not reach the glass.
     open_to_air = ndimage.binary_propagation(is_glass, mask=is_glass | (classes == _KER), border_value=1)
     outside = np.select(
@@ -87,14 +91,27 @@ def _from_classes(path: Path, grid: Grid) -> Mask:
 
 def _foreground(path: Path, pixels: np.ndarray) -> np.ndarray:
     """The rarer of two colours. Blends of the two are allowed along edges, where resizing leaves them."""
-    common = np.median(pixels.reshape(-1, pixels.shape[-1]), axis=0).astype(np.float32)
-    difference = np.abs(pixels - common).max(axis=-1)
-    if not difference.any():
+    colours = pixels.reshape(-1, pixels.shape[-1])
+    sample, counts = np.unique(colours[:: 1 + len(colours) // 200_000], axis=0, return_counts=True)
+    from_common = _distances(pixels, sample[counts.argmax()])
+    if not from_common.any():
         raise InputError(f"The mask {path} is blank. Paint the epidermis in it.")
-    share = difference / difference.max()
-    if ndimage.minimum_filter((share > 0.2) & (share < 0.8), 5).any():
+    from_other, span = _distances(pixels, colours[from_common.argmax()]), from_common.max()
+    is_neither = np.minimum(from_common, from_other) > 0.2 * span
+    is_no_blend = from_common + from_other > 1.5 * span
+    # Blending leaves many shades, so one shade between the two is a label, however thin.
+    has_third = len(sample) == 3 and counts.min() > 50 and is_neither.any()
+    if (
+        has_third
+        or ndimage.minimum_filter(is_neither, 5).any()
+        or ndimage.minimum_filter(is_no_blend, 2).any()
+    ):
         raise InputError(
             f"The mask {path} has several labels, and not in the Queensland colours. "
             "Export the epidermis alone, white on black."
         )
-    return share >= 0.5
+    return from_other <= from_common
+
+
+def _distances(pixels: np.ndarray, colour: np.ndarray) -> np.ndarray:
+    return np.abs(pixels - colour.astype(np.float32)).max(axis=-1)

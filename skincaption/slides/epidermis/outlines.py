@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-import shapely
 from scipy import ndimage, signal, spatial
 from skimage.measure import find_contours
 
@@ -36,11 +35,6 @@ def corners(points: np.ndarray) -> np.ndarray:
     return signal.find_peaks(turn, height=CORNER_DEGREES, distance=_ARM)[0]
 
 
-def between_corners(stretch: np.ndarray) -> list[np.ndarray]:
-    """Split a stretch: rows of x, y and any measurements taken there."""
-    return [part for part in np.split(stretch, corners(stretch[:, :2])) if len(part) > 3]
-
-
 def without_hooks(stretch: np.ndarray, reach_um: float) -> np.ndarray:
     """Cut off ends of up to `reach_um` that turn down the specimen's side, along the cut face of the epidermis."""
     found = corners(stretch[:, :2])
@@ -51,13 +45,15 @@ def without_hooks(stretch: np.ndarray, reach_um: float) -> np.ndarray:
 
 
 def join(
-    stretches: list[np.ndarray], fits: Callable[[np.ndarray, np.ndarray], bool] = lambda *_: True
+    stretches: list[np.ndarray],
+    fits: Callable[[np.ndarray, np.ndarray], bool] = lambda *_: True,
+    gap_um: float = GAP_UM,
 ) -> list[np.ndarray]:
-    """Chain stretches where one starts within `GAP_UM` of another's end and `fits` it, closest first."""
+    """Chain stretches (rows of x, y and measurements) where one starts within `gap_um` of another's end and `fits`."""
     if not stretches:
         return []
     ends, starts = (spatial.KDTree([stretch[side, :2] for stretch in stretches]) for side in (-1, 0))
-    pairs = np.sort(ends.sparse_distance_matrix(starts, GAP_UM, output_type="ndarray"), order="v")
+    pairs = np.sort(ends.sparse_distance_matrix(starts, gap_um, output_type="ndarray"), order="v")
     chains = {number: [number] for number in range(len(stretches))}  # by their first stretch
     first_of = {number: number for number in chains}  # by their last
     for last, first, _ in pairs:
@@ -78,5 +74,4 @@ def middle_line(top: np.ndarray, thickness: np.ndarray) -> curves.Line:
     """The line halfway down an epidermis, steadied against its rete ridges and kept near the top of a tumour."""
     rise = curves.average(np.minimum(thickness / 2, 120), 150)
     points = curves.smooth(curves.smooth(top, 25) - curves.ups(top, 120) * rise[:, None], 15)
-    # Few enough vertices to drag about in QuPath.
-    return curves.Line(shapely.get_coordinates(shapely.LineString(points).simplify(2)), rise)
+    return curves.Line(curves.simplified(points), rise)

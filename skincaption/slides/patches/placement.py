@@ -15,8 +15,10 @@ AT_END = "at an end of the epidermis"
 OFF_TISSUE = "off the tissue"
 CUT_OFF = "cut off by the image's edge"
 FOLDED = "in a tight fold"
+COVERED = "under a pen mark, a bubble or dirt"
 OUT_OF_FOCUS = "out of focus"
 
+_MOST_COVERED = 0.08
 _SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 _PROBES = np.stack(np.meshgrid(*[np.linspace(-0.475, 0.475, 20)] * 2), axis=-1).reshape(-1, 2)
 
@@ -73,10 +75,13 @@ def place(
             axes = field * (level if settings.upright else np.eye(2))
             if min(position, total - position) < field / 2 - 1e-6:
                 dropped: str | None = AT_END
+            elif _mean_near(line.is_covered, position / total, field / total) > _MOST_COVERED:
+                dropped = COVERED
             elif span < 0.6 * field:
                 dropped = FOLDED
             else:
                 dropped = _fault(slide, overview, point, centre + _PROBES @ axes)
+            confidence = _mean_near(line.confidences, position / total, field / total)
             yield Placement(
                 number,
                 float(position),
@@ -86,7 +91,8 @@ def place(
                 axes / slide.mpp,
                 dropped,
                 line.section,
-                line.confidence,
+                confidence,
+                confidence < line.doubt_below,
             )
 
 
@@ -94,6 +100,12 @@ def _positions(total: float, field: float, step: float) -> np.ndarray:
     """Even steps, centred on the line so that as many whole patches fit as can."""
     first = field / 2 + (total - field) % step / 2 if total >= field else total / 2
     return np.arange(first % step, total, step)
+
+
+def _mean_near(values: np.ndarray, middle: float, width: float) -> float:
+    """The mean over part of a line. `middle` and `width` are shares of its length."""
+    start, stop = (round(max(middle + side * width, 0) * (len(values) - 1)) for side in (-0.5, 0.5))
+    return float(values[start : stop + 1].mean())
 
 
 def _fault(slide: Slide, overview: Overview, point: np.ndarray, probes: np.ndarray) -> str | None:

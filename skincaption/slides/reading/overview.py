@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from skincaption.data.borders import unscanned
 from skincaption.data.images import WHITE
 from skincaption.slides.reading.reader import Slide
 
@@ -15,13 +16,18 @@ _FINE_MPP = 5.0
 _COARSE_MPP = 15.0
 _MAX_PIXELS = 40_000_000
 _BLOCK = 2048
-BLACK_LEVEL = 12
+_WIDEST_INK_UM = 200.0
 # Optical densities are natural logarithms of glass over pixel.
 _MIN_STAIN = 0.045
 _MIN_GREY = 0.15
 _SMOOTH = 0.02
-_GLASS_GREEN = 0.86
+_GLASS_GREEN, _TINTED_GLASS_GREEN = 0.86, 0.75
+_LIGHTING_MPP = 90.0
+_MAX_SMEAR = 0.15
+_MAX_SHADE = 0.8
 _GAP_UM = 40.0
+_WIDEST_HOLE_UM = 250.0
+_NARROWEST_STROKE_UM = 45.0
 _MAX_EOSIN_REDNESS = 0.3
 
 
@@ -70,11 +76,20 @@ class Overview:
         self.picture = Grid(np.asarray(picture), mpp, origin)
         self.coarse = Grid(np.asarray(picture.reduce(factor)), mpp * factor, origin)
         self._roughness = _roughness(self.coarse.values)
-        self.glass = _glass_colour(self.coarse.values, self._roughness)
+        is_scanned = (
+            np.ones(self._roughness.shape, bool) if self.black_border is None else ~self.black_border.values
+        )
+        self._is_smooth = (self._roughness <= _SMOOTH) & is_scanned
+        self.glass = _glass_colour(self.coarse.values, self._is_smooth, is_scanned)
 
     def density(self, pixels: np.ndarray) -> np.ndarray:
         """Optical density in red, green and blue."""
         return np.maximum(np.log(self.glass / np.maximum(pixels, 4, dtype=np.float32)), 0)
+
+    def shows(self, places: np.ndarray) -> np.ndarray:
+        """Whether `places` were scanned."""
+        is_black = self.black_border is not None and self.black_border.sample(places, order=0) > 0
+        return self.picture.covers(places) & np.logical_not(is_black)
 
     @cached_property
     def eosin_redness(self) -> float:
@@ -87,29 +102,74 @@ class Overview:
         return 0.7 * min(float(np.percentile(red[dense] / green[dense], 5)), _MAX_EOSIN_REDNESS)
 
     @cached_property
+    def lighting(self) -> Grid:
+        """The colour of the nearest empty glass, which dark corners and smears of stain change."""
+        step = max(1, round(_LIGHTING_MPP / self.coarse.mpp))
+        shares = np.asarray(Image.fromarray(self._is_smooth.astype(np.float32)).reduce(step))
+        planes = [
+            Image.fromarray(np.multiply(plane, self._is_smooth, dtype=np.float32)).reduce(step)
+            for plane in np.moveaxis(self.coarse.values, -1, 0)
+        ]
+        pixels = np.dstack(list(map(np.asarray, planes))) / np.maximum(shares, 1e-6)[..., None]
+        density = np.log(self.glass / np.maximum(pixels, 4))
+        is_glass = (
+            (shares > 0.3) & (np.ptp(density, axis=-1) < _MAX_SMEAR) & (density.max(axis=-1) < _MAX_SHADE)
+        )
+        # Pure white is padding, unless the glass is as white.
+        is_glass &= (pixels.min(axis=-1) < 254) | (self.glass.min() > 250)
+        if is_glass.any():
+            nearest = ndimage.distance_transform_edt(~is_glass, return_distances=False, return_indices=True)
+            pixels = ndimage.median_filter(pixels[tuple(nearest)], (3, 3, 1))
+        else:
+            pixels[...] = self.glass
+        return Grid(pixels, self.coarse.mpp * step, self.coarse.origin)
+
+    @cached_property
     def stained(self) -> Grid:
-        """Where anything lies on the glass. Shade is grey and smooth; tissue is coloured or rough."""
-        red, green, blue = np.moveaxis(self.density(self.coarse.values), -1, 0)
+        """Where anything but a marker's stroke lies on the glass. Tissue is coloured or rough; shade is neither."""
+        step = round(self.lighting.mpp / self.coarse.mpp)
+        rows, columns = (np.arange(side) // step for side in self._roughness.shape)
+        glass = self.lighting.values.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
+        red, green, blue = np.moveaxis(
+            np.log(np.maximum(glass / np.maximum(self.coarse.values, 4), 1)), -1, 0
+        )
         most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
         is_rough = ndimage.binary_erosion(self._roughness > _SMOOTH, border_value=1)
-        return self.coarse.holding(
+        is_stained = (
             (most - least > _MIN_STAIN + 0.1 * least) | ((least > _MIN_GREY) & is_rough) | (least > 0.7)
         )
+        # Both stains absorb green most. Green, blue and black markers do not, and nor does a bubble's rim.
+        is_ink = (red > 1.2 * green + 0.1) | ((least > 1.2) & (least > 0.85 * most))
+        width = round(_NARROWEST_STROKE_UM / self.coarse.mpp) | 1
+        is_stroke = ndimage.maximum_filter(ndimage.minimum_filter(is_ink, width), width + 2)
+        return self.coarse.holding(_continued_under(is_stained, is_stroke))
 
     @cached_property
     def tissue(self) -> Grid:
-        """Whole pieces of tissue, with their lacy keratin, clefts and fat."""
-        glass, count = ndimage.label(~closed(self.stained.values, _GAP_UM / self.coarse.mpp))
-        is_outside = np.zeros(count + 1, bool)
-        is_outside[np.concatenate([glass[0], glass[-1], glass[:, 0], glass[:, -1]])] = True
-        is_outside[0] = False
-        return self.coarse.holding(~is_outside[glass])
+        """Whole pieces of tissue, with their lacy keratin, clefts and fat, but not wide glass that they enclose."""
+        is_glass = ~closed(self.stained.values, _GAP_UM / self.coarse.mpp)
+        glass, count = ndimage.label(is_glass)
+        is_open = np.zeros(count + 1, bool)
+        is_open[np.concatenate([glass[0], glass[-1], glass[:, 0], glass[:, -1]])] = True
+        is_open[glass[ndimage.minimum_filter(is_glass, math.ceil(_WIDEST_HOLE_UM / self.coarse.mpp))]] = True
+        is_open[0] = False
+        return self.coarse.holding(~is_open[glass])
 
 
 def closed(mask: np.ndarray, radius: float) -> np.ndarray:
     """Fill gaps narrower than a disc of `radius` cells. What runs off the grid is taken to go on."""
     margin = math.ceil(2 * radius)
     return ~_widen(~_widen(np.pad(mask, margin, mode="edge"), radius), radius)[margin:-margin, margin:-margin]
+
+
+def _continued_under(mask: np.ndarray, is_hidden: np.ndarray) -> np.ndarray:
+    """Each hidden cell takes the value of the nearest one that can be seen."""
+    mask = mask.copy()
+    for spans in ndimage.find_objects(ndimage.label(is_hidden)[0]):
+        box = tuple(slice(max(span.start - 1, 0), span.stop + 1) for span in spans)
+        nearest = ndimage.distance_transform_edt(is_hidden[box], return_distances=False, return_indices=True)
+        mask[box] = mask[box][tuple(nearest)]
+    return mask
 
 
 def _widen(mask: np.ndarray, radius: float) -> np.ndarray:
@@ -140,36 +200,35 @@ def _read_reduced(slide: Slide) -> tuple[Image.Image, float, tuple[float, float]
 
 def _black_border(coarse: Grid) -> Grid | None:
     """What a stitcher left black: reaching the image's edge, or too wide to be ink."""
-    red, green, blue = np.moveaxis(coarse.values, -1, 0)
-    black = np.maximum(np.maximum(red, green), blue) <= BLACK_LEVEL
-    if not black.any():
-        return None
-    seeds = ndimage.minimum_filter(black, math.ceil(200 / coarse.mpp))
-    seeds[[0, -1]], seeds[:, [0, -1]] = black[[0, -1]], black[:, [0, -1]]
-    border = ndimage.binary_propagation(seeds, mask=black)
+    border = unscanned(coarse.values, math.ceil(_WIDEST_INK_UM / coarse.mpp))
     return coarse.holding(_widen(border, 1.5)) if border.any() else None
 
 
 def _roughness(pixels: np.ndarray) -> np.ndarray:
-    """The range of green among neighbouring cells, as a share of the brightest."""
-    brightest = ndimage.maximum_filter(pixels[..., 1], 3)
-    return (brightest - ndimage.minimum_filter(pixels[..., 1], 3)) / np.maximum(
-        brightest, 1, dtype=np.float32
-    )
+    """The range of green among neighbouring cells, as a share of the brightest. An even slope of light is not rough."""
+    green = np.ascontiguousarray(pixels[..., 1])
+    brightest = ndimage.maximum_filter(green, 3)
+    extended = np.pad(green.astype(np.float32), 1, mode="reflect", reflect_type="odd")
+    bumps = np.abs(green - ndimage.uniform_filter(extended, 3)[1:-1, 1:-1])
+    spread = np.minimum(brightest - ndimage.minimum_filter(green, 3), 2.5 * ndimage.maximum_filter(bumps, 3))
+    return spread / np.maximum(brightest, 1)
 
 
-def _glass_colour(pixels: np.ndarray, roughness: np.ndarray) -> np.ndarray:
+def _glass_colour(pixels: np.ndarray, is_smooth: np.ndarray, is_scanned: np.ndarray) -> np.ndarray:
     """The colour of empty glass, which the lamp and the camera tint."""
-    stride = math.ceil(math.sqrt(roughness.size / 200_000))
-    pixels = pixels[::stride, ::stride].reshape(-1, 3).astype(np.float32)
-    is_empty = (roughness[::stride, ::stride].ravel() <= _SMOOTH) & (
-        pixels[:, 1] > _GLASS_GREEN * pixels.max(axis=1)
-    )
+    some = (slice(None, None, math.ceil(math.sqrt(is_smooth.size / 200_000))),) * 2
+    pixels, is_empty = pixels[some][is_scanned[some]].astype(np.float32), is_smooth[some][is_scanned[some]]
+    if not len(pixels):
+        return np.array(WHITE, np.float32)
+    is_empty &= pixels[:, 1] > _TINTED_GLASS_GREEN * pixels.max(axis=1)
     is_white = pixels.min(axis=1) >= 254
     # Pure white may be padding around a darker scan. Real glass is brighter than the tissue on it.
     tinted, rest = pixels[is_empty & ~is_white], pixels[~is_empty & ~is_white]
-    if len(tinted) > 0.02 * len(rest) > 0 and np.median(tinted[:, 1]) > np.percentile(rest[:, 1], 75):
-        return np.maximum(np.median(tinted, axis=0), 1)
+    if len(tinted) > 0.01 * len(rest) > 0:
+        # The darker half may be shade or a marker's stroke.
+        glass = np.median(tinted[tinted[:, 1] >= np.median(tinted[:, 1])], axis=0)
+        if glass[1] > np.percentile(rest[:, 1], 75):
+            return np.maximum(glass, 1)
     brightest = np.maximum(np.percentile(pixels, 99.5, axis=0), 1).astype(np.float32)
     # Where tissue fills the image, even the brightest pixels are pink.
     return brightest if brightest[1] > _GLASS_GREEN * brightest.max() else np.full(3, brightest.max())

@@ -1,3 +1,4 @@
+import gzip
 import json
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from skincaption.core.errors import InputError
 from skincaption.slides import PatchSettings
 from skincaption.slides.epidermis import annotations
 from skincaption.slides.epidermis.annotations import read_annotation
+from skincaption.slides.patches.overlay import draw_overlay
+from skincaption.slides.patches.survey import survey
 from skincaption.slides.reading import pyramids
 
 EXAMPLES = Path(__file__).parents[3] / "data_specs/examples"
@@ -178,6 +181,8 @@ def draw_mask(section, outline, tmp_path):
         ("RGB", 0, (73, 0, 106), 0.5, [(-20, (248, 123, 168)), (20, (236, 85, 157))]),
         ("RGB", 0, (250, 131, 122), 0.5, [(20, (181, 9, 130))]),
         ("RGB", 0, (73, 0, 106)),
+        ("RGB", "white", (200, 0, 0)),
+        ("RGB", "white", "salmon"),
         "polygon",
     ],
     ids=str,
@@ -200,6 +205,50 @@ def test_a_bad_mask_is_explained(draw_mask, slide, extract, tmp_path):
     Image.new("L", (50, 300)).save(tmp_path / "tall.png")
     with pytest.raises(InputError, match="not the shape of"):
         extract(slide, tmp_path / "tall.png")
+
+
+@pytest.mark.parametrize("palette", [None, [0, 0, 0, 0, 128, 0, 128, 0, 0]], ids=["grey", "palette"])
+@pytest.mark.parametrize("labels", [(0, 1, 2), (0, 2, 1), (1, 0, 2)], ids=str)
+def test_a_mask_of_three_labels_is_refused(labels, palette, section, slide, line, outline, extract, tmp_path):
+    glass, dermis, epidermis = labels
+    mask = Image.new("L", section.size, glass)
+    below = [*map(tuple, line), (mask.width, line[-1, 1]), mask.size, (0, mask.height), (0, line[0, 1])]
+    ImageDraw.Draw(mask).polygon(below, dermis)
+    ImageDraw.Draw(mask).polygon(outline.ravel().tolist(), epidermis)
+    if palette:
+        mask.putpalette(palette)
+    mask.save(tmp_path / "labels.png")
+    with pytest.raises(InputError, match="several labels"):
+        extract(slide, tmp_path / "labels.png")
+
+
+def test_a_smoothed_jpeg_mask_is_two_coloured(draw_mask, slide, line, extract, compare, tmp_path):
+    mask = Image.open(draw_mask("RGB", "white", (200, 0, 0)))
+    mask.resize((mask.width * 2 // 3, mask.height * 2 // 3)).save(tmp_path / "mask.jpg")
+    assert compare(extract(slide, tmp_path / "mask.jpg"), line, 2)[2] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("a.geojson.gz", "Unpack"), ("a.geojson.ZIP", "Unpack"), ("a.ndpa", "Convert")]
+)
+def test_a_packed_or_foreign_annotation_is_explained(name, remedy, slide, extract, tmp_path):
+    (tmp_path / name).write_bytes(gzip.compress(json.dumps(FEATURE).encode()))
+    with pytest.raises(InputError, match=f"{name}.*{remedy}"):
+        extract(slide, tmp_path / name)
+
+
+@pytest.mark.parametrize("shift_um", [0, 300])
+def test_a_line_in_the_dermis_brings_a_warning_and_doubt(shift_um, slide, line, geojson, capsys):
+    drawn = geojson(("LineString", line + np.array([0, shift_um / 2])))
+    with survey(slide, drawn, None, PatchSettings(size=32)) as found:
+        placements = [patch.placement for patch in found.patches() if patch.pixels is not None]
+        colours = {
+            colour for _, colour in draw_overlay(found, placements).crop((0, 0, 900, 450)).getcolors(10**6)
+        }
+    is_astray = shift_um > 0
+    assert ("lie on no epidermis" in capsys.readouterr().err) == is_astray
+    assert {(one.is_doubtful, one.confidence < 0.5) for one in placements} == {(is_astray, is_astray)}
+    assert ((255, 0, 0) in colours) == is_astray
 
 
 def test_the_queensland_masks_give_patches_with_dermis_never_on_top(shared, extract, tmp_path):
