@@ -74,8 +74,9 @@ class PictureBudget:
     def reconstruction(self, image: np.ndarray) -> str:
         return _within(Image.fromarray(image), 0.12 * self._each)
 
-    def edits(self, images: np.ndarray) -> str:
-        return _within(Image.fromarray(np.hstack(list(images))), 0.55 * self._each)
+    def edits(self, images: np.ndarray, shares: float) -> str:
+        """`shares` is the number of patches for each one that has edits."""
+        return _within(Image.fromarray(np.hstack(list(images))), 0.55 * self._each * shares)
 
 
 @dataclass(frozen=True)
