@@ -4,8 +4,10 @@ from typing import Annotated
 import typer
 
 import skincaption as sc
-from skincaption.cli.options import AnnotationOffset, Epidermis, Label, ModelFolder, Mpp, Slides
+from skincaption.cli import options
 from skincaption.core import progress
+
+_MOST_PRINTED_SLIDES = 10
 
 ReportFolder = Annotated[Path, typer.Option(help="The folder for the report, its tables and the patches.")]
 
@@ -13,33 +15,48 @@ ReportFolder = Annotated[Path, typer.Option(help="The folder for the report, its
 def demo(out: ReportFolder = Path("demo")) -> None:
     """Describe a synthetic slide with the shipped model."""
     sc.demo(out)
-    _print_summary(out, sc.load())
+    _print_summary(out, None)
 
 
 def describe(
-    slides: Slides,
+    slides: Annotated[
+        list[Path],
+        typer.Argument(
+            help="Whole slides or plain images, a table with a 'slide' column, or a folder of patches."
+        ),
+    ],
     out: ReportFolder,
-    epidermis: Epidermis = None,
-    mpp: Mpp = None,
-    model: ModelFolder = None,
-    label: Label = None,
-    annotation_offset: AnnotationOffset = None,
+    epidermis: options.Epidermis = None,
+    mpp: options.Mpp = None,
+    model: options.ModelFolder = None,
+    label: options.Label = None,
+    annotation_offset: options.AnnotationOffset = None,
+    field_um: options.FieldUm = None,
+    step: options.Step = None,
+    size: options.Size = None,
+    headroom: options.Headroom = None,
+    anchor: options.Anchor = None,
+    upright: options.Upright = None,
+    min_focus: options.MinFocus = None,
+    prune: options.Prune = False,
+    workers: options.Workers = 1,
+    edits: Annotated[
+        bool, typer.Option(help="Draw the sliders' pictures for a few patches of each slide.")
+    ] = True,
 ) -> None:
     """Caption slides along their epidermis, and write report.html, tables and GeoJSON for QuPath."""
-    from skincaption.workflows.describe import patch_settings
-
-    loaded = sc.load(model)
-    settings = patch_settings(loaded).model_copy(
-        update={"label": label, "annotation_offset": annotation_offset}
-    )
-    sc.describe(slides, out, epidermis, mpp, loaded, settings)
-    _print_summary(out, loaded)
+    settings = options.patch_settings(locals())
+    sc.describe(slides, out, epidermis, mpp, model, settings, prune, workers, edits)
+    _print_summary(out, model)
 
 
-def _print_summary(out: Path, model: "sc.Model") -> None:
+def _print_summary(out: Path, model: str | None) -> None:
     from skincaption.data.tables import read_table
+    from skincaption.store.bundle import read_bundle
+    from skincaption.store.locations import model_folder
 
-    if len(summary := read_table(out / "summary.csv", "slide")):
+    summary = read_table(out / "summary.csv", "slide")
+    if 0 < summary["slide"].nunique() <= _MOST_PRINTED_SLIDES:
         print(summary.set_index(["slide", "layer", "finding"]).to_string(), end="\n\n")
-    progress.note(model.notice)
+    progress.note(read_bundle(model_folder(model)).notice)
     print(out / "report.html")

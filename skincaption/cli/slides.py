@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from skincaption.cli.options import AnnotationOffset, Epidermis, Label, Mpp, Slides
+import skincaption as sc
+from skincaption.cli import options
 
 
 class Layout(StrEnum):
@@ -13,50 +14,25 @@ class Layout(StrEnum):
 
 
 def patches(
-    slides: Slides,
+    slides: options.Slides,
     out: Annotated[Path, typer.Option(help="The folder for the patches, their manifest and the overlays.")],
-    epidermis: Epidermis = None,
-    mpp: Mpp = None,
-    field_um: Annotated[
-        float | None, typer.Option(help="A patch's width in microns. Default: 321.5.")
-    ] = None,
-    step: Annotated[
-        float | None, typer.Option(help="The step, as a share of that width. Default: 1/3.")
-    ] = None,
-    size: Annotated[int | None, typer.Option(help="A patch's width in pixels. Default: 256.")] = None,
-    headroom: Annotated[
-        float | None, typer.Option(help="The share of a patch above the anchor. Default: 1/3.")
-    ] = None,
-    anchor: Annotated[
-        str | None, typer.Option(help="surface (the top of the living epidermis; the default) or line.")
-    ] = None,
-    upright: Annotated[bool, typer.Option(help="Turn each patch level, keratin on top.")] = True,
-    min_focus: Annotated[
-        float | None, typer.Option(help="Drop patches less sharp than this; 0 keeps all.")
-    ] = None,
-    label: Label = None,
-    annotation_offset: AnnotationOffset = None,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Delete earlier patches that the manifest no longer lists.")
-    ] = False,
+    epidermis: options.Epidermis = None,
+    mpp: options.Mpp = None,
+    field_um: options.FieldUm = None,
+    step: options.Step = None,
+    size: options.Size = None,
+    headroom: options.Headroom = None,
+    anchor: options.Anchor = None,
+    upright: options.Upright = None,
+    min_focus: options.MinFocus = None,
+    label: options.Label = None,
+    annotation_offset: options.AnnotationOffset = None,
+    prune: options.Prune = False,
+    workers: options.Workers = 1,
 ) -> None:
     """Cut upright patches along the epidermis. Whatever is typed into the manifest survives a rerun."""
-    from skincaption.settings.schema import validated
-    from skincaption.slides import PatchSettings, extract_patches
-
-    options = {
-        "field_um": field_um,
-        "step": step,
-        "size": size,
-        "headroom": headroom,
-        "anchor": anchor,
-        "upright": upright,
-        "min_focus": min_focus,
-        "label": label,
-        "annotation_offset": annotation_offset,
-    }
-    given = {name: value for name, value in options.items() if value is not None}
-    extract_patches(slides, out, epidermis, mpp, validated(PatchSettings, given, "these options"), prune)
+    settings = options.patch_settings(locals())
+    sc.extract_patches(slides, out, epidermis, mpp, settings, prune, workers)
     print(out / "manifest.csv")
 
 

@@ -1,6 +1,8 @@
 """Progress bars and notes, all on standard error so that results can be piped."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
@@ -9,16 +11,36 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 Item = TypeVar("Item")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_recorders: ContextVar[tuple[list[str], ...]] = ContextVar("recorders", default=())
+_is_silent = ContextVar("is_silent", default=False)
 
 
 def note(message: str) -> None:
-    _console.print(message)
+    for notes in _recorders.get():
+        notes.append(message)
+    if not _is_silent.get():
+        _console.print(message)
+
+
+@contextmanager
+def recording(silently: bool = False) -> Iterator[list[str]]:
+    """Every note that this thread gives within the block. `silently` shows neither notes nor bars."""
+    notes: list[str] = []
+    recorders, silence = (
+        _recorders.set((*_recorders.get(), notes)),
+        _is_silent.set(silently or _is_silent.get()),
+    )
+    try:
+        yield notes
+    finally:
+        _recorders.reset(recorders)
+        _is_silent.reset(silence)
 
 
 def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterator[Item]:
     """Yield `items` under a bar that vanishes when done. Log files get no bar."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    shown = _console.is_terminal or _console.is_jupyter
+    shown = (_console.is_terminal or _console.is_jupyter) and not _is_silent.get()
     with Progress(
         *columns, TimeRemainingColumn(), console=_console, transient=True, disable=not shown
     ) as bar:

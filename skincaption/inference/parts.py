@@ -121,9 +121,7 @@ class Parts:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        """The one that the model was trained with."""
-        saved = [stage.details for stage in self.bundle.stages.values() if "vocabulary" in stage.details]
-        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
+        return self.bundle.vocabulary
 
     @property
     def methods(self) -> list[str]:

@@ -17,6 +17,7 @@ from skincaption.core.errors import InputError, ModelError
 from skincaption.settings.config import Settings
 from skincaption.store.card import model_card
 from skincaption.store.stages import KINDS, STAGES, parents
+from skincaption.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
 SEEN_DIGITS = 16
@@ -75,6 +76,12 @@ class Bundle:
                 f"This model has no '{name}' stage. Add it with `skincaption train --stages {name}`."
             )
         return self.stages[name]
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The one that the model was trained with."""
+        saved = [stage.details for stage in self.stages.values() if "vocabulary" in stage.details]
+        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:

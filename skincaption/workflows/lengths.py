@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from skincaption.text.vocabulary import TissueLayer
@@ -19,6 +20,13 @@ APART = {
     REJECTED: "#111111",
     NO_PATCH: "#e4e4e8",
 }
+
+
+def numbers(rows: pd.DataFrame, column: str) -> pd.Series:
+    """NaN wherever the column has no number, or is absent."""
+    cells = rows[column] if column in rows else pd.Series("", index=rows.index, dtype=str)
+    values = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce").astype(float)
+    return values.where(np.isfinite(values))
 
 
 def counted_as(finding: str, is_doubtful: bool, is_flagged: bool, is_unsure: bool) -> str:

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from PIL import Image
+from pydantic import PlainSerializer, PlainValidator
 
 from skincaption.slides.epidermis import curves
 from skincaption.slides.epidermis.locate import geojson_offset
@@ -14,6 +16,12 @@ from skincaption.slides.patches.survey import Survey
 
 _SIDE_PX = 1600
 _MOST_READ_PIXELS = 30_000_000
+
+Points = Annotated[
+    np.ndarray,
+    PlainValidator(lambda rows: np.array(rows, float)),
+    PlainSerializer(lambda rows: rows.tolist()),
+]
 
 
 @dataclass(frozen=True)
@@ -25,25 +33,30 @@ class Place:
 
     along_um: float
     length_um: float
-    stretch: np.ndarray
-    corners: np.ndarray
-    qupath_corners: np.ndarray
+    stretch: Points
+    corners: Points
+    qupath_corners: Points
     is_doubtful: bool = False
 
 
 @dataclass(frozen=True)
 class SlideChart:
-    picture: Image.Image
+    """`sections_um` has the length of the lines on each piece of tissue."""
+
     size_um: tuple[float, float]
-    lines: list[np.ndarray]
-    length_um: float
+    lines: list[Points]
+    sections_um: list[float]
     places: list[Place]
+
+    @property
+    def length_um(self) -> float:
+        return sum(self.sections_um)
 
 
 def chart(survey: Survey, kept: Sequence[Placement]) -> SlideChart:
     grid, settings = survey.overview.picture, survey.settings
-    height, width = np.multiply(grid.values.shape[:2], grid.mpp).tolist()
-    starts = np.cumsum([0, *(curves.length(line.vertices) for line in survey.lines)])
+    lengths = [curves.length(line.vertices) for line in survey.lines]
+    starts = np.cumsum([0, *lengths])
     length, places = settings.field_um * min(settings.step, 1), []
     for placement in kept:
         positions = placement.position_um + np.linspace(-0.5, 0.5, 5) * length
@@ -54,16 +67,23 @@ def chart(survey: Survey, kept: Sequence[Placement]) -> SlideChart:
                 curves.at(survey.lines[placement.line - 1].vertices, positions) - grid.origin,
                 placement.corners * survey.slide.mpp - grid.origin,
                 placement.corners - geojson_offset(survey.slide, settings),
-                placement.is_doubtful,
+                bool(placement.is_doubtful),
             )
         )
     lines = [curves.resample(line.vertices)[::3] - grid.origin for line in survey.lines]
-    return SlideChart(_picture(survey, width, height), (width, height), lines, float(starts[-1]), places)
+    sections = np.bincount([line.section for line in survey.lines], lengths)
+    return SlideChart(_size_um(survey), lines, sections[sections > 0].tolist(), places)
 
 
-def _picture(survey: Survey, width_um: float, height_um: float) -> Image.Image:
+def _size_um(survey: Survey) -> tuple[float, float]:
+    grid = survey.overview.picture
+    height, width = np.multiply(grid.values.shape[:2], grid.mpp).tolist()
+    return width, height
+
+
+def slide_picture(survey: Survey) -> Image.Image:
     """The overview, unless the slide is so small that it can show more."""
-    slide, grid = survey.slide, survey.overview.picture
+    slide, grid, (width_um, height_um) = survey.slide, survey.overview.picture, _size_um(survey)
     level = slide.level_for(max(width_um, height_um) / _SIDE_PX)
     mpp = slide.level_mpp(level)
     if mpp < grid.mpp and width_um * height_um / mpp**2 <= _MOST_READ_PIXELS:

@@ -23,11 +23,15 @@ _FIRST_RELEASE = {
 
 @dataclass
 class Merged:
-    """The numbers of the fresh rows, and of earlier ones that stay for their text. `written` is by key."""
+    """The numbers of the fresh rows, and of earlier ones that stay for their text. `written` is by key.
+
+    `overruled` has the columns in which a table of slides says one thing, and the user has typed another.
+    """
 
     current: list[int] = field(default_factory=list)
     kept: list[int] = field(default_factory=list)
     written: dict[str, Cells] = field(default_factory=dict)
+    overruled: list[str] = field(default_factory=list)
 
 
 def merge_slide(
@@ -49,6 +53,14 @@ def merge_slide(
         return {column for column, cell in row.items() if not _is_same(cell, ours.get(column, ""))}
 
     merged = Merged()
+    # What a table of slides says replaces what an earlier table said, in the rows that stay as well.
+    listed = {column: fresh[0][column] for column in _SLIDE_COLUMNS[1:] if fresh and column in fresh[0]}
+    for column, cell in list(listed.items()):
+        if {row[column] for row in earlier.values() if column in typed_in(row)} - {"", cell}:
+            merged.overruled.append(column)
+            del listed[column]
+    of_slide |= listed
+
     for row in fresh:
         merged.written[key(row)] = row
         if has_decimal_commas:
@@ -65,7 +77,11 @@ def merge_slide(
                 typed_in(before) if key(row) in written else {column for column in before if before[column]}
             )
             for column, cell in (row | of_slide).items():
-                if column not in before or not (column in typed or _is_same(before[column], cell)):
+                if (
+                    column in listed
+                    or column not in before
+                    or not (column in typed or _is_same(before[column], cell))
+                ):
                     sheet.set(number, column, cell)
         merged.current.append(number)
 
@@ -75,8 +91,10 @@ def merge_slide(
             row[column] not in ("", of_slide.get(column)) for column in typed_in(row)
         ):
             merged.kept.append(number)
+            for column, cell in listed.items():
+                sheet.set(number, column, cell)
             if key(row) in written:
-                merged.written.setdefault(key(row), written[key(row)])
+                merged.written.setdefault(key(row), written[key(row)] | listed)
         else:
             sheet.delete(number)
     return merged

@@ -1,32 +1,33 @@
 """`skincaption.describe`: from slides to captions along the epidermis, as a page, tables and GeoJSON."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from skincaption.core import files, progress
+from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data.tables import write_table
-from skincaption.inference.model import Model, as_model
+from skincaption.core.parallel import check_workers, run_each
 from skincaption.slides import PatchSettings
-from skincaption.slides.patches.chart import SlideChart, chart
-from skincaption.slides.patches.extract import cut_slides, raise_failures
-from skincaption.slides.patches.folder import PatchFolder
-from skincaption.slides.patches.maps import write_map
-from skincaption.slides.patches.placement import Placement
-from skincaption.slides.patches.survey import Survey
-from skincaption.workflows import lengths
-from skincaption.workflows.describe.notes import recording, warnings_about
-from skincaption.workflows.describe.page import PictureBudget, write_page
-from skincaption.workflows.describe.qupath import write_geojson
-from skincaption.workflows.describe.readings import read_patches
-from skincaption.workflows.describe.table import described, with_readings
-from skincaption.workflows.viewer.colours import finding_colours
+from skincaption.slides.patches.cohort import Entry, as_paths, read_cohort
+from skincaption.slides.patches.extract import raise_failures, writing_to
+from skincaption.slides.patches.folder import deal_with_unlisted
+from skincaption.slides.patches.job import CutJob
+from skincaption.slides.patches.planning import plan
+from skincaption.store.bundle import Bundle
+from skincaption.workflows.cohort_tables import Member
+from skincaption.workflows.describe.cut_folder import CopyJob, is_cut_folder, plan_copies
+from skincaption.workflows.describe.job import DescribeJob
+from skincaption.workflows.describe.results import refuse_foreign_files, write_dropped, write_results
+from skincaption.workflows.describe.source import model_source
 
-_RECEIPT = ".described"
-_RESULTS = ("manifest.csv", "summary.csv", "report.html", "patches.geojson")
+if TYPE_CHECKING:
+    from skincaption.inference.model import Model
 
 
 def describe(
@@ -34,22 +35,29 @@ def describe(
     out: PathLike,
     epidermis: PathLike | None = None,
     mpp: float | None = None,
-    model: Model | PathLike | None = None,
+    model: "Model | PathLike | None" = None,
     settings: PatchSettings | None = None,
+    prune: bool = False,
+    workers: int | Executor = 1,
+    edits: bool = True,
 ) -> pd.DataFrame:
     """Cut patches along the epidermis, caption them, and return the rows of `out`/manifest.csv.
 
-    `out` also gets `report.html`, `summary.csv` and `patches.geojson`. They replace an earlier description
-    there, unless its manifest has been edited.
+    `out` also gets `report.html`, `summary.csv`, `slides.csv`, `patients.csv` and `patches.geojson`. They replace an
+    earlier description there, unless its tables have been edited. Slides that are finished there are skipped.
 
     Args:
-        slides: Whole-slide files or plain images.
+        slides: Whole-slide files or plain images; or a table with a row for each, whose columns are `slide` and
+            optionally `patient`, `block`, `mpp`, `epidermis` and your own; or a folder from `extract_patches`.
         out: The folder for the patches, the report and the tables.
         epidermis: An annotation or a mask, or a folder of them named after the slides. Without it, the
             epidermis is traced automatically.
         mpp: Microns per pixel, in place of what the files record.
         model: A model or its folder; by default the shipped one.
-        settings: The geometry of the patches; by default the paper's.
+        settings: The geometry of the patches. What it does not set suits the model.
+        prune: Delete earlier patches of these slides that `manifest.csv` no longer lists.
+        workers: The number of processes, or any `concurrent.futures.Executor` whose workers share your files.
+        edits: Draw the report's sliders, for a few patches spread along each slide.
 
     Returns:
         A row for each patch. Trust no caption whose `flag` is set, nor the layers named in `unsure`.
@@ -58,76 +66,67 @@ def describe(
         InputError: Naming each slide that gave no patches, once all the others have been described.
 
     Example:
-        >>> table = sc.describe("case.svs", out="case")
+        >>> table = sc.describe("case.svs", out="case", edits=False)
         >>> microns = table[table["flag"] == ""].groupby("epidermis")["length_um"].sum()
         >>> table["caption"][0].startswith("The upper layer")
         True
     """
-    model = as_model(model)
-    model.parts.reader()
-    folder = _claim(Path(out))
-    settings = settings or patch_settings(model)
-    charts: dict[str, SlideChart] = {}
-    warnings: dict[str, list[str]] = {}
+    folder, paths, given = Path(out), as_paths(slides), settings or PatchSettings()
+    check_workers(workers)
+    source, bundle = model_source(model)
+    planned: Sequence[tuple[Entry, CutJob | CopyJob | str]]
+    if not any(map(is_cut_folder, paths)):
+        planned = plan(read_cohort(paths, epidermis, mpp), folder, patch_settings(bundle, given), workers)
+    elif len(paths) > 1 or epidermis is not None or mpp is not None or given.model_fields_set:
+        raise InputError("A folder that is cut already takes no other slides, and no options for cutting.")
+    else:
+        planned = plan_copies(paths[0], folder)
+    del bundle
+    refuse_foreign_files(folder)
+    members = [
+        Member(name=entry.stem, file=entry.typed, columns=entry.columns, error=job)
+        if isinstance(job, str)
+        else Member(name=job.name, file=entry.typed, columns=entry.columns)
+        for entry, job in planned
+    ]
+    _warn_of_added_slides(members)
 
-    def keep(name: str, survey: Survey, kept: list[Placement]) -> None:
-        charts[name], warnings[name] = chart(survey, kept), warnings_about(survey.slide.path, notes)
-        write_map(folder.path, name, charts[name], kept)
-
-    try:
-        with recording() as notes:
-            patches, failures = cut_slides(slides, folder, epidermis, mpp, settings, keep)
-    finally:
-        _sign(folder)
-    if patches.empty:
-        raise_failures(failures, 0, folder)
-
-    budget = PictureBudget(len(patches), len(charts))
-    readings = list(read_patches(model, [folder.path / image for image in patches["image"]], budget))
-    places = [place for one in charts.values() for place in one.places]
-    table = with_readings(patches, readings, places)
-    write_table(table, folder.manifest)
-    _sign(folder)
-
-    stated = {layer for reading in readings for layer in reading.findings}
-    layers = [layer for layer in model.vocabulary.layers if layer.name in stated]
-    each = described(table, readings, places, layers)
-    summary = lengths.millimetres(
-        ((one.row["slide"], one.row["length_um"], one.counted) for one in each),
-        layers,
-        {name: one.length_um for name, one in charts.items()},
+    with writing_to(folder), nullcontext(source) if workers == 1 else source.within_reach(folder) as reached:
+        jobs = {
+            at: DescribeJob(job, reached, edits)
+            for at, (_, job) in enumerate(planned)
+            if not isinstance(job, str)
+        }
+        dropped = {}
+        for number, outcome in run_each(jobs, workers):
+            members[number].error = outcome.result.error if outcome.result else outcome.error
+            if outcome.result:
+                dropped[number] = outcome.result.dropped
+        if dropped:
+            write_dropped(folder, [row for number in sorted(dropped) for row in dropped[number]])
+        if described := {member.name for member in members if not member.error}:
+            table = write_results(folder, members, source)
+            deal_with_unlisted(folder, described, prune)
+            if flagged := (table["flag"] != "").sum():
+                progress.note(
+                    f"Warning: {flagged} of {len(table)} patches are flagged. Do not trust their captions."
+                )
+    raise_failures(
+        [member.error for member in members if member.error], len(members), folder / "manifest.csv"
     )
-    # QuPath's classes, and the map's colours at first, are those of the first graded layer.
-    graded_first = sorted(layers, key=lambda layer: not layer.graded)
-    colours = {layer.name: finding_colours(layer) | lengths.APART for layer in graded_first}
-    write_table(summary, folder.path / "summary.csv")
-    write_geojson(folder.path, each, colours)
-    write_page(folder.path / "report.html", each, charts, warnings, summary, colours, model.notice, budget)
-    if flagged := (table["flag"] != "").sum():
-        progress.note(f"Warning: {flagged} of {len(table)} patches are flagged. Do not trust their captions.")
-    raise_failures(failures, len(charts), folder)
     return table
 
 
-def patch_settings(model: Model) -> PatchSettings:
-    """The paper's, with more pixels if the model takes more."""
-    return PatchSettings(size=max(PatchSettings().size, model.settings.data.image_size))
+def patch_settings(model: Bundle, given: PatchSettings) -> PatchSettings:
+    """What the user has set, and for the rest the paper's, with more pixels if the model takes more."""
+    defaults = {"size": max(PatchSettings().size, model.settings.data.image_size)}
+    return PatchSettings.model_validate(defaults | given.model_dump(exclude_unset=True))
 
 
-def _claim(path: Path) -> PatchFolder:
-    """Files that we did not write, or a manifest that has changed since, may hold someone's work."""
-    manifest, receipt = path / "manifest.csv", path / _RECEIPT
-    if receipt.exists():
-        foreign = [manifest] * (manifest.exists() and receipt.read_text("utf-8") != files.sha256(manifest))
-    else:
-        foreign = [path / name for name in _RESULTS if (path / name).exists()]
-    if foreign:
-        raise InputError(
-            f"{foreign[0]} was edited, or was not written by `describe`, and would be replaced. Choose another folder."
+def _warn_of_added_slides(members: Sequence[Member]) -> None:
+    unblocked = (one.columns.get("patient", "").casefold() for one in members if not one.columns.get("block"))
+    if several := [patient for patient, count in Counter(unblocked).items() if patient and count > 1]:
+        progress.note(
+            f"Warning: {len(several)} patient(s) have several slides with no `block`, which patients.csv adds up. "
+            "Give slides that are levels of one block the same `block`."
         )
-    return PatchFolder(path, keeps_earlier=False)
-
-
-def _sign(folder: PatchFolder) -> None:
-    if folder.manifest.exists():
-        files.write_text(folder.path / _RECEIPT, files.sha256(folder.manifest))

@@ -5,6 +5,7 @@ const APART = {
   unsure: "the model is not sure of its finding",
   flagged: "the patch is flagged, so its caption is not counted",
   doubtful: "the traced line may not be epidermis there",
+  rejected: "you rejected the patch before it was described",
   "no patch": "the ends of the line, and places where no patch could be cut, such as folds and blur",
 };
 

@@ -1,12 +1,13 @@
-"""`report.html`: one file that holds its own pictures, style and script."""
+"""A report: one file that holds its own pictures, style and script."""
 
+import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from skincaption.core import files
@@ -18,7 +19,10 @@ from skincaption.workflows.viewer.template import render
 # The stops of each slider, in standard deviations.
 AMOUNTS = (-3, -1.5, 0, 1.5, 3)
 _SCRIPTS = ("findings.js", "plot.js", "lengths.js", "patch.js", "edits.js", "print.js", "page.js")
-_PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 1_000_000, 500
+_PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 600_000, 500
+# Past either, slides no longer share a page.
+_MOST_SLIDES, _MOST_BYTES = 10, 25_000_000
+_DATA = re.compile(r'<script id="data" type="application/json">([^<]*)')
 _SHOWN_PROBABILITY = 0.001
 _LONGEST_WEBP = 16383
 _GLOW = (255, 235, 0)
@@ -58,14 +62,11 @@ class Reading:
 class PictureBudget:
     """Compresses pictures so that up to 500 patches share 15 MB, or 20 MB as text. More patches add to that."""
 
-    def __init__(self, patches: int, slides: int) -> None:
-        self._each, self._each_slide = (
-            _PATCH_BYTES / min(patches, _MOST_SHARING),
-            _SLIDE_BYTES / min(slides, 20),
-        )
+    def __init__(self, patches: int) -> None:
+        self._each = _PATCH_BYTES / min(patches, _MOST_SHARING)
 
     def slide(self, picture: Image.Image) -> str:
-        return _within(picture, self._each_slide)
+        return _within(picture, _SLIDE_BYTES)
 
     def patch(self, path: Path) -> str:
         with Image.open(path) as picture:
@@ -89,40 +90,54 @@ class Described:
     counted: dict[str, str]
 
 
+def report_file(name: str) -> str:
+    return f"reports/{name}.html"
+
+
 def write_page(
     path: Path,
+    slide: dict[str, Any],
+    chart: SlideChart,
     patches: Sequence[Described],
-    charts: Mapping[str, SlideChart],
-    warnings: Mapping[str, list[str]],
-    summary: pd.DataFrame,
     colours: Colours,
     notice: str,
-    budget: PictureBudget,
 ) -> None:
+    """`slide` has its name, picture, warnings and summary."""
     captions: dict[str, int] = {}
-    slides: dict[str, dict[str, Any]] = {
-        name: {
-            "name": name,
-            "picture": budget.slide(chart.picture),
-            "size": chart.size_um,
-            "length": chart.length_um,
-            "lines": [whole(line) for line in chart.lines],
-            "warnings": warnings[name],
-            "summary": summary[summary["slide"] == name].to_dict("records"),
-            "patches": [],
-        }
-        for name, chart in charts.items()
+    drawn = {
+        "size": chart.size_um,
+        "length": chart.length_um,
+        "lines": [whole(line) for line in chart.lines],
+        "patches": [_patch(patch, captions) for patch in patches],
     }
-    for patch in patches:
-        slides[patch.row["slide"]]["patches"].append(_patch(patch, captions))
     data = {
-        "slides": list(slides.values()),
+        "slides": [slide | drawn],
         "layers": [{"name": layer, "colours": shades} for layer, shades in colours.items()],
         "concepts": list(patches[0].reading.scores),
         "amounts": AMOUNTS,
         "captions": list(captions),
     }
-    files.write_text(path, render(__package__, _SCRIPTS, data, title=", ".join(charts), notice=notice))
+    _write(path, data, notice)
+
+
+def fit_on_one_page(reports: Sequence[Path]) -> bool:
+    size = sum(path.stat().st_size for path in reports)
+    return len(reports) == 1 or (len(reports) <= _MOST_SLIDES and size <= _MOST_BYTES)
+
+
+def join_pages(path: Path, reports: Sequence[Path], notice: str) -> None:
+    first, *others = (json.loads(_DATA.findall(report.read_text("utf-8"))[0]) for report in reports)
+    for other in others:
+        for patch in other["slides"][0]["patches"]:
+            patch["editCaptions"] = [len(first["captions"]) + number for number in patch["editCaptions"]]
+        first["slides"] += other["slides"]
+        first["captions"] += other["captions"]
+    _write(path, first, notice)
+
+
+def _write(path: Path, data: dict[str, Any], notice: str) -> None:
+    title = ", ".join(slide["name"] for slide in data["slides"])
+    files.write_text(path, render(__package__, _SCRIPTS, data, title=title, notice=notice))
 
 
 def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:

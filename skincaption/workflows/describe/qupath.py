@@ -10,19 +10,28 @@ from PIL import ImageColor
 from skincaption.core import files
 from skincaption.workflows.describe.page import Colours, Described
 
+_OPENING, _CLOSING = '{"type": "FeatureCollection", "features": [', "]}"
 
-def write_geojson(folder: Path, patches: Sequence[Described], colours: Colours) -> None:
-    """Of several slides, each also gets a file of its own: QuPath would put all of a file on one slide."""
-    by_slide: dict[str, list[dict[str, Any]]] = {}
-    for patch in patches:
-        by_slide.setdefault(patch.row["slide"], []).append(_feature(patch, colours))
-    contents = {"patches": [feature for features in by_slide.values() for feature in features]}
-    for slide, features in by_slide.items():
-        if len(by_slide) > 1 or (folder / f"{slide}.patches.geojson").exists():
-            contents[f"{slide}.patches"] = features
-    for name, features in contents.items():
-        collection = {"type": "FeatureCollection", "features": features}
-        files.write_text(folder / f"{name}.geojson", json.dumps(collection, allow_nan=False))
+
+def geojson_file(name: str) -> str:
+    """Each slide has its own, because QuPath would put all of a file on one slide."""
+    return f"{name}.patches.geojson"
+
+
+def write_geojson(path: Path, patches: Sequence[Described], colours: Colours) -> None:
+    features = (json.dumps(_feature(patch, colours), allow_nan=False) for patch in patches)
+    files.write_text(path, _OPENING + ", ".join(features) + _CLOSING)
+
+
+def join_geojson(folder: Path, names: Sequence[str]) -> None:
+    with (
+        files.replacing(folder / "patches.geojson") as scratch,
+        scratch.open("w", encoding="utf-8") as joined,
+    ):
+        for number, name in enumerate(names):
+            text = (folder / geojson_file(name)).read_text("utf-8")
+            joined.write((", " if number else _OPENING) + text[len(_OPENING) : -len(_CLOSING)])
+        joined.write(_CLOSING)
 
 
 def _feature(patch: Described, colours: Colours) -> dict[str, Any]:

@@ -12,14 +12,16 @@ from skincaption.inference.parts import Batch
 from skincaption.workflows.describe.page import AMOUNTS, PictureBudget, Reading
 
 # Each patch has some twenty edits, which take seconds if the prior draws their cells.
-_MOST_EDITED, _MOST_REPAINTED = 500, 3
+_MOST_EDITED, _MOST_REPAINTED = 11, 3
 
 
-def read_patches(model: Model, paths: Sequence[Path], budget: PictureBudget) -> Iterator[Reading]:
+def read_patches(
+    model: Model, paths: Sequence[Path], budget: PictureBudget, edits: bool
+) -> Iterator[Reading]:
     """Pictures are compressed as they are made, so that a long epidermis does not fill the memory."""
     parts, places = model.parts, iter(range(len(paths)))
     count = min(_MOST_REPAINTED if "prior" in parts else _MOST_EDITED, len(paths))
-    to_edit = set((2 * np.arange(count) + 1) * len(paths) // (2 * count))
+    to_edit = set((2 * np.arange(count) + 1) * len(paths) // (2 * count)) if edits else set()
     for batch in progress.track(parts.read(paths), "Describing", -(-len(paths) // parts.batch_size)):
         captions = batch.captions()
         pictures = batch.reconstructions() if "vqgan" in parts or "fine" in parts else None

@@ -1,30 +1,42 @@
 """The rows of a description's manifest, and how each is counted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from skincaption.core.errors import InputError
 from skincaption.slides.patches.chart import Place
 from skincaption.text.vocabulary import TissueLayer
+from skincaption.workflows.cohort_tables import renamed_apart
 from skincaption.workflows.describe.page import Described, Reading
-from skincaption.workflows.lengths import counted_as
+from skincaption.workflows.lengths import REJECTED, counted_as
 
 _DOUBTFUL = "may not be epidermis"
 
 
 def with_readings(
-    patches: pd.DataFrame, readings: Sequence[Reading], places: Sequence[Place]
+    patches: pd.DataFrame,
+    readings: Sequence[Reading],
+    places: Sequence[Place],
+    layers: Sequence[TissueLayer],
+    typed: Sequence[Mapping[str, str]],
 ) -> pd.DataFrame:
-    """`model_caption` repeats the caption, so that one that nobody has corrected can be told."""
+    """`model_caption` repeats the caption, so that one that nobody has corrected can be told.
+
+    `typed` has each patch's cells from the folder that it was copied from, if any.
+    """
+    names = [layer.name for layer in layers]
     texts, lengths = [reading.text for reading in readings], [place.length_um for place in places]
     patches = patches.assign(doubtful=["yes" * place.is_doubtful for place in places])
     parts = [
         patches.assign(caption=texts, length_um=lengths, model_caption=texts).round({"length_um": 1}),
         pd.DataFrame({"flag": list(map(_flag, readings, places))}),
         pd.DataFrame({"unsure": [" ".join(reading.unsure) for reading in readings]}),
-        pd.DataFrame([reading.findings for reading in readings]).fillna(""),
-        pd.DataFrame([reading.confidence for reading in readings]).add_suffix("_probability").round(3),
+        pd.DataFrame([reading.findings for reading in readings], columns=names, dtype=str).fillna(""),
+        pd.DataFrame([reading.confidence for reading in readings], dtype=float)
+        .add_suffix("_probability")
+        .round(3),
         pd.DataFrame([reading.scores for reading in readings]).round(3),
     ]
     table = pd.concat(parts, axis=1)
@@ -32,7 +44,9 @@ def with_readings(
         raise InputError(
             f"The model has a layer or concept named like the column '{repeated[0]}'. Rename it."
         )
-    return table
+    own = pd.DataFrame(typed, dtype=str).fillna("")
+    # `labelled` would make the model's captions pass for a person's.
+    return table.join(own.rename(columns=renamed_apart(list(own), {*table, "labelled"})))
 
 
 def described(
@@ -40,12 +54,14 @@ def described(
 ) -> list[Described]:
     names = [layer.name for layer in layers]
     return [
-        Described(row, reading, place, {name: _counted(name, reading, place) for name in names})
+        Described(row, reading, place, {name: _counted(name, row, reading, place) for name in names})
         for row, reading, place in zip(table.to_dict("records"), readings, places, strict=True)
     ]
 
 
-def _counted(layer: str, reading: Reading, place: Place) -> str:
+def _counted(layer: str, row: Mapping[str, Any], reading: Reading, place: Place) -> str:
+    if row.get(REJECTED):
+        return REJECTED
     finding = reading.findings.get(layer, "")
     return counted_as(finding, place.is_doubtful, bool(reading.flag), layer in reading.unsure)
 

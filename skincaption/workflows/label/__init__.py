@@ -50,7 +50,7 @@ def label(
     if path.is_dir() and not (path := path / "manifest.csv").exists():
         raise InputError(f"{folder} has no manifest.csv. Run `skincaption patches`, or name the manifest.")
     source = model_folder(model) if model is None or isinstance(model, str | os.PathLike) else model
-    known = _saved_vocabulary(source) if isinstance(source, Path) else source.vocabulary
+    known = read_bundle(source).vocabulary if isinstance(source, Path) else source.vocabulary
     manifest = LiveManifest(path, Vocabulary.load(vocabulary) if vocabulary else known)
     suggester = Suggester(manifest, source, prefers_recorded=model is None)
     page = LabelPage(new_app(manifest, suggester), port, suggester.stop)
@@ -58,9 +58,3 @@ def label(
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[page.address], daemon=True).start()
     return page
-
-
-def _saved_vocabulary(folder: Path) -> Vocabulary:
-    """`Model.vocabulary`, without the wait for TensorFlow."""
-    stages = [stage for stage in read_bundle(folder).stages.values() if "vocabulary" in stage.details]
-    return Vocabulary.model_validate(stages[0].details["vocabulary"]) if stages else Vocabulary.load()

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from skincaption.workflows.lengths import numbers
+
 _Points = list[tuple[FiniteFloat, FiniteFloat]]
 
 
@@ -23,13 +25,6 @@ class _Map(BaseModel):
     size: tuple[FiniteFloat, FiniteFloat]
     lines: list[_Points]
     places: dict[str, _Place]
-
-
-def numbers(rows: pd.DataFrame, column: str) -> pd.Series:
-    """NaN wherever the column has no number, or is absent."""
-    cells = rows[column] if column in rows else pd.Series("", index=rows.index, dtype=str)
-    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").astype(float)
-    return values.where(np.isfinite(values))
 
 
 def in_order(rows: pd.DataFrame) -> pd.DataFrame:

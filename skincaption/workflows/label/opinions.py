@@ -11,8 +11,8 @@ import pandas as pd
 
 from skincaption.core.errors import InputError, ModelError
 from skincaption.data.images import read_image
-from skincaption.workflows.label.layout import numbers
 from skincaption.workflows.label.rows import RowForm, cells_of
+from skincaption.workflows.lengths import numbers
 
 if TYPE_CHECKING:
     from skincaption.inference.model import Model

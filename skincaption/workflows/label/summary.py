@@ -1,4 +1,4 @@
-"""Keeps the summary.csv of a description in step with what a person corrects and rejects."""
+"""Keeps the sums of a description in step with what a person corrects and rejects."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +8,9 @@ import pandas as pd
 from skincaption.data.tables import read_table, write_table
 from skincaption.text.vocabulary import Vocabulary
 from skincaption.workflows import lengths
-from skincaption.workflows.label.layout import numbers
+from skincaption.workflows.cohort_tables import renew_tables
 from skincaption.workflows.label.rows import REJECTED, Label, RowForm, cells_of
+from skincaption.workflows.lengths import numbers
 
 
 def renew_summary(
@@ -44,3 +45,4 @@ def renew_summary(
             (slide, length, dict.fromkeys(counted, lengths.REJECTED) if own[REJECTED] else counted)
         )
     write_table(lengths.millimetres(patches, layers, whole.to_dict()), path)
+    renew_tables(manifest.parent, rows, [counted for *_, counted in patches], layers)

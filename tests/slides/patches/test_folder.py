@@ -22,8 +22,10 @@ from skincaption.data.manifest import read_manifest
 from skincaption.data.sheet import editing
 from skincaption.data.tables import read_table
 from skincaption.slides import PatchSettings, extract_patches
-from skincaption.slides.patches.extract import cut_slides
-from skincaption.slides.patches.folder import PatchFolder
+from skincaption.slides.patches import job
+from skincaption.slides.patches.folder import COLUMNS, PatchFolder, as_cells, deal_with_unlisted
+from skincaption.slides.patches.records import claim
+from skincaption.slides.patches.writing import write_patch
 
 FIRST_RELEASE = Path(__file__).parents[2] / "fixtures/patches_0.1"
 CAPTION = "The upper layer shows keratosis; thick, and «pink»."
@@ -151,18 +153,17 @@ def test_a_corrected_line_is_never_overwritten(cut, out, capsys):
     assert "has been edited" in capsys.readouterr().err
 
 
-def test_two_jobs_cut_slides_of_one_name_at_once(out, tmp_path):
-    both_cut, line = Barrier(2, timeout=60), FIRST_RELEASE / "patches/case.epidermis.geojson"
+def test_two_jobs_cut_slides_of_one_name_at_once(out, tmp_path, monkeypatch):
+    both_planned, line = Barrier(2, timeout=60), FIRST_RELEASE / "patches/case.epidermis.geojson"
+    monkeypatch.setattr(job, "claim", lambda *arguments: (both_planned.wait(), claim(*arguments))[1])
 
-    def job(place):
+    def run(place):
         (slide := tmp_path / place / "HE.tiff").parent.mkdir()
         slide.write_bytes((FIRST_RELEASE / "case.tiff").read_bytes() + place.encode())
-        return cut_slides(
-            slide, PatchFolder(out), line, None, PatchSettings(size=16), lambda *_: both_cut.wait()
-        )[0]
+        return extract_patches(slide, out, line, settings=PatchSettings(size=16))
 
     with ThreadPoolExecutor(2) as pool:
-        tables = list(pool.map(job, "xy"))
+        tables = list(pool.map(run, "xy"))
     saved = read_table(out / "manifest.csv")
     assert sorted(saved["image"]) == sorted(pd.concat(tables)["image"]) == sorted(on_disk(out))
     assert saved["slide"].nunique() == len(list(out.glob("*.overlay.png"))) == 2
@@ -193,15 +194,14 @@ def test_a_folder_of_the_first_release_reopens_and_reruns(out, geojson):
 def rerun(out, slide, places, variant):
     """What `extract_patches` does with a folder, without the cost of a slide."""
     folder, source_id = PatchFolder(out), f"f{ord(slide):011x}"
-    name, rows = folder.claim(slide, source_id), []
+    name, rows = claim(out, slide, source_id), []
     for x in sorted(places):
         placement = SimpleNamespace(point=(x, 0), corners=np.full((4, 2), x))
-        image = folder.write_patch(name, placement, np.full((2, 2, 3), x, np.uint8), source_id)
+        image = write_patch(out, name, placement, np.full((2, 2, 3), x, np.uint8), source_id)
         rows.append({"image": image, "slide": name, "line": variant, "x": x, "focus": variant / 2})
-    folder.add(name, rows, [])
+    folder.add(name, [as_cells(row, COLUMNS) for row in rows], [], {})
     assert list(folder.save()["image"]) == [row["image"] for row in rows]
-    for image in folder.unlisted_images():
-        image.unlink()
+    deal_with_unlisted(out, {name}, prune=True)
 
 
 def read_grid(path):

@@ -79,9 +79,9 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     page = report(out)
     assert "checked by no pathologist" in page.inner_text("#notice")
     assert page.locator("#plot .concept").count() == 5
-    page.locator(".tissue img").nth(9).click()
+    page.locator(".tissue img").nth(at := len(table) // 2).click()  # the middle one always has edits
     assert (page.inner_text("#caption"), page.inner_text("#file")) == tuple(
-        table.loc[9, ["caption", "image"]]
+        table.loc[at, ["caption", "image"]]
     )
     assert page.locator("#attention figure").count() == 3
     assert page.evaluate("[...document.images].every((image) => image.complete && image.naturalWidth)")
@@ -89,7 +89,7 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     pictures = set()
     for stop, amount in ((0, -3), (4, 3), (2, 0)):
         page.get_by_role("slider", name="Dysplasia").fill(str(stop))
-        edit = model.edit(out / table["image"][9], "dysplasia", amount)
+        edit = model.edit(out / table["image"][at], "dysplasia", amount)
         assert page.inner_text("#edit-caption").strip() == edit.caption.text
         pictures.add(page.locator("#edited").screenshot())
     assert len(pictures) == 3
@@ -104,14 +104,14 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
 def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
     read = readings.read_patches
 
-    def repeated(model, paths, budget):
-        return (list(read(model, paths[:: len(paths) // 7][:8], budget)) * len(paths))[: len(paths)]
+    def repeated(model, paths, budget, edits):
+        return (list(read(model, paths[:: len(paths) // 7][:8], budget, False)) * len(paths))[: len(paths)]
 
-    monkeypatch.setattr("skincaption.workflows.describe.read_patches", repeated)
+    monkeypatch.setattr("skincaption.workflows.describe.readings.read_patches", repeated)
     slide = SyntheticSection(length_um=3700, mpp=1.25).write(tmp_path / "long.tiff")
     table = sc.describe(slide, tmp_path, slide.with_suffix(".geojson"), settings=PatchSettings(step=0.02))
     assert len(table) >= 500
-    assert (tmp_path / "report.html").stat().st_size < 25e6
+    assert (tmp_path / "report.html").stat().st_size < 25e6 - 0.55 * 20e6  # the rest is for edits
     assert f"of {len(table)}," in report(tmp_path).inner_text("#where")
 
 
@@ -139,7 +139,7 @@ def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, 
 def test_a_description_is_replaced_unless_someone_has_edited_it(slide, micro, tmp_path, cli):
     out = tmp_path / "out"
     first = sc.describe(slide, out, model=micro)
-    second = sc.describe(slide, out, model=micro, settings=PatchSettings(step=1))
+    second = sc.describe(slide, out, model=micro, settings=PatchSettings(step=1), prune=True)
     assert (
         len(first) > len(second) == len(list(out.glob("images/*"))) == len(read_table(out / "manifest.csv"))
     )

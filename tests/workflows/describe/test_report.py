@@ -13,8 +13,8 @@ from PIL import Image
 
 import skincaption as sc
 from skincaption.slides.patches.chart import chart
+from skincaption.slides.patches.job import warnings_about
 from skincaption.synthetic import SyntheticSection
-from skincaption.workflows.describe.notes import warnings_about
 from skincaption.workflows.describe.page import Reading
 from skincaption.workflows.label.journal import Change
 from skincaption.workflows.label.manifest import LiveManifest
@@ -28,20 +28,21 @@ FLAGGED, UNSURE, DOUBTFUL = 1, 2, 3
 STEP_MM = 0.1072
 
 
-def made_up(model, paths, budget):
+def made_up(model, paths, budget, edits):
+    is_first = paths[0].name.startswith("a_")
     frames = np.zeros((5, 16, 16, 3), np.uint8) + np.uint8([0, 200, 0])
     for index, path in enumerate(paths):
         yield Reading(
             VOCABULARY.format(FINDINGS),
             FINDINGS,
             {layer: {finding: 0.9} for layer, finding in FINDINGS.items()},
-            "blurred" if index == FLAGGED else None,
+            "blurred" if is_first and index == FLAGGED else None,
             budget.patch(path),
             budget.reconstruction(frames[0]),
             [("The dermis appears normal.", np.eye(4) + 0.1)],
             {"dysplasia": index / 10},
-            budget.edits(frames) if index == 0 else None,
-            unsure=("epidermis",) if index == UNSURE else (),
+            budget.edits(frames, 1) if index == 0 else None,
+            unsure=("epidermis",) if is_first and index == UNSURE else (),
         )
 
 
@@ -60,8 +61,8 @@ def out(tmp_path_factory):
         for seed, name, mpp in ((0, "a", 1.5), (2, "b", 2.5))
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("skincaption.workflows.describe.read_patches", made_up)
-        patch.setattr("skincaption.workflows.describe.chart", with_doubt)
+        patch.setattr("skincaption.workflows.describe.readings.read_patches", made_up)
+        patch.setattr("skincaption.slides.patches.job.chart", with_doubt)
         sc.describe(slides, folder / "out", folder, model=MICRO)
     return folder / "out"
 
@@ -108,6 +109,12 @@ def test_labelling_corrects_the_summary_and_keeps_rejected_patches_out(out, tmp_
     assert after.sub(before, fill_value=0).round(2).loc[lambda change: change != 0].to_dict() == {
         "normal": 0.11, "rejected": 0.11, "flagged": -0.11, "severe dysplasia": -0.11
     }  # fmt: skip
+    for name in ("slides.csv", "patients.csv"):
+        row = pd.read_csv(folder / name).iloc[0]
+        for finding in ("normal", "rejected", "severe dysplasia"):
+            assert row[f"epidermis_{finding.replace(' ', '_')}_mm"] == pytest.approx(
+                after[finding], abs=0.002
+            )
 
 
 def test_doubts_show_on_hover_and_in_a_list(page):

@@ -1,0 +1,130 @@
+"""The slides of a job, from paths and from tables of slides, each with its own scale and annotation."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.data import workbooks
+from skincaption.data.manifest import listed
+from skincaption.data.tables import read_table
+from skincaption.slides.reading.reader import check_mpp
+from skincaption.slides.reading.slide_files import slide_files
+
+SERIAL = "serial_sections"
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES)
+_ANSWERS = {"": "", **dict.fromkeys(("yes", "y", "true", "1"), "yes")}
+_ANSWERS |= dict.fromkeys(("no", "n", "false", "0"), "no")
+_MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/(?:px|pixel))?)?")
+# What spreadsheets and R write for a value that they lack.
+_MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|-|\?|#N/A|#[A-Z/0]+[!?]")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One slide. `typed` is its path as it was given, and `columns` the rest of its row in a table."""
+
+    path: Path
+    stem: str
+    typed: str
+    mpp: float | None
+    epidermis: Path | None
+    columns: dict[str, str] = field(default_factory=dict)
+
+
+def as_paths(slides: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(one) for one in ([slides] if isinstance(slides, str | os.PathLike) else slides)]
+
+
+def read_cohort(paths: list[Path], epidermis: PathLike | None, mpp: float | None) -> list[Entry]:
+    """In order. `epidermis` and `mpp` serve every slide that has none of its own."""
+    check_mpp(mpp)
+    annotations = None if epidermis is None else Path(epidermis)
+    if annotations is not None and not annotations.exists():
+        raise InputError(f"{annotations} does not exist. Check the path.")
+    entries: list[Entry] = []
+    for are_tables, same in groupby(paths, lambda path: path.suffix.lower() in _TABLE_SUFFIXES):
+        if are_tables:
+            entries += [entry for table in same for entry in _read_table(table)]
+        else:
+            entries += [Entry(path, stem, str(path), None, None) for path, stem in slide_files(same)]
+    if not entries:
+        raise InputError("No slides were given.")
+    unmarked = sum(entry.epidermis is None for entry in entries)
+    if annotations is not None and not annotations.is_dir() and unmarked > 1:
+        raise InputError(
+            f"{annotations} can mark only one slide, but {unmarked} were given. "
+            "Give a folder with a file named after each slide."
+        )
+    return [replace(one, mpp=one.mpp or mpp, epidermis=one.epidermis or annotations) for one in entries]
+
+
+def tidied(identifier: str) -> str:
+    """Ids that look alike must not become two patients. Compare them without case, too."""
+    tidy = " ".join(unicodedata.normalize("NFKC", identifier).split())
+    return "" if _MISSING.fullmatch(tidy) else tidy
+
+
+def _read_table(path: Path) -> list[Entry]:
+    table = read_table(path, "slide")
+    if table.empty:
+        raise InputError(f"{path} lists no slides. Add one row for each under the header.")
+    if {"image", "source_id"} <= set(table):
+        raise InputError(f"{path} lists patches, not slides. To describe them, give its folder.")
+    for name in (name for name in ("patient", "mpp", "block") if name not in table):
+        for heading in (heading for heading in table if name in heading):
+            progress.note(
+                f"Warning: {path}: '{heading}' is only copied. Rename it '{name}' if it holds that."
+            )
+
+    entries, faults, rows_of = [], [], defaultdict(list)
+    for number, row in table.to_dict("index").items():
+        try:
+            for entry in _entries(path.parent, row):
+                entries.append(entry)
+                rows_of[entry.path.resolve()].append(number)
+        except InputError as error:
+            faults.append(f"row {number}: {error}")
+    faults += [
+        f"rows {progress.first_few(numbers, 8)}: {slide.name} is repeated. Keep one row."
+        for slide, numbers in rows_of.items()
+        if len(numbers) > 1
+    ]
+    if faults:
+        raise InputError(f"{path} has {len(faults)} problem(s):{listed(faults)}")
+    return entries
+
+
+def _entries(folder: Path, row: dict[str, str]) -> Iterator[Entry]:
+    """Only a folder of DICOM files can stand for several."""
+    typed, annotation, scale = row.pop("slide"), row.pop("epidermis", ""), tidied(row.pop("mpp", ""))
+    if not typed:
+        raise InputError("no slide is named.")
+    mpp = _microns(scale) if scale else None
+    epidermis = _located(folder, annotation) if tidied(annotation) else None
+    row |= {name: tidied(row[name]) for name in ("patient", "block") if name in row}
+    if SERIAL in row:
+        if (answer := _ANSWERS.get(tidied(row[SERIAL]).lower())) is None:
+            raise InputError(f"{SERIAL} must be yes or no, not '{row[SERIAL][:40]}'.")
+        row[SERIAL] = answer
+    for path, stem in slide_files([_located(folder, typed)]):
+        yield Entry(path, stem, typed, mpp, epidermis, row)
+
+
+def _microns(cell: str) -> float:
+    if not (match := _MICRONS.fullmatch(cell.lower())):
+        raise InputError(f"mpp must be the width of one pixel in microns, such as 0.5, not '{cell[:40]}'.")
+    check_mpp(mpp := float(match[1].replace(",", ".")))
+    return mpp
+
+
+def _located(folder: Path, cell: str) -> Path:
+    """Windows puts quotation marks around a path that is copied."""
+    return folder / Path(cell.strip('"').replace("\\", "/").replace("\0", ""))

@@ -1,0 +1,42 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.parallel import check_workers, run_each
+
+
+def raising(error):
+    def job():
+        raise error
+
+    return job
+
+
+@pytest.mark.parametrize("workers", [1, ThreadPoolExecutor(2)])
+def test_a_job_that_fails_is_named_unless_all_would(workers, capsys):
+    jobs = {
+        3: raising(InputError("bad")),
+        5: raising(KeyError("odd")),
+        7: lambda: progress.note("hello") or 1,
+    }
+    outcomes = dict(run_each(jobs, workers))
+    assert (outcomes[3].error, outcomes[7].result) == ("bad", 1)
+    assert f"{jobs[5]}: KeyError: 'odd'" in outcomes[5].error
+    assert capsys.readouterr().err == "hello\n"
+    with pytest.raises(OSError, match="full"):
+        list(run_each(jobs | {9: raising(OSError("full"))}, workers))
+
+
+def test_a_process_that_dies_loses_only_its_own_job():
+    outcomes = dict(run_each({0: lambda: os._exit(9), 1: lambda: os._exit(9), 2: os.getpid, 3: os.getpid}, 2))
+    assert ["worker died" in outcomes[number].error for number in range(4)] == [True, True, False, False]
+    assert outcomes[2].result not in (None, os.getpid())
+
+
+@pytest.mark.parametrize("workers", [0, -1, 1.5, "2", None])
+def test_impossible_workers_are_refused(workers):
+    with pytest.raises(InputError, match="number from 1"):
+        check_workers(workers)
