@@ -16,7 +16,6 @@ from skincaption.store.stages import STAGES
 from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")  # on so few points, compiling UMAP costs more than it saves
 
 FIRST_STAGES = ("vqgan", "captioner", "features", "concepts", "familiarity", "arae", "alignment")
 
@@ -85,6 +84,12 @@ def pytest_collection_finish():
         tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
         sys.modules["keras"].config.disable_traceback_filtering()
         optimise_graphs(False)
+    # On so few points, compiling UMAP costs more than it saves. Augmentation must be compiled before that is off.
+    if augmentation := sys.modules.get("skincaption.data.augmentation"):
+        blurring = np.random.default_rng(0)  # a copy that needs every compiled function
+        augmentation.augmented(np.zeros((8, 8, 3), np.uint8), blurring, kind="wide")
+        sys.modules["numba"].config.DISABLE_JIT = True
+    os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
     # Graphs are millions of small objects, among which the collector would keep looking in vain.
     gc.freeze()
     gc.set_threshold(100_000, 20, 50)

@@ -11,6 +11,9 @@ import keras
 Tensor = Any
 Shape = tuple[Any, ...]
 
+# Or a process would reserve the whole of every card. TensorFlow reads this when it first uses one.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
 
 def gather_over_replicas(values: Tensor) -> Tensor:
     """The rows of every replica, in order, so that all replicas can make the same update."""
@@ -21,8 +24,9 @@ def gather_over_replicas(values: Tensor) -> Tensor:
 def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: Any) -> Tensor:
     """Call `layers` in turn, on a batch or a tuple of batches. They must treat each row alone.
 
-    oneDNN's convolutions return the wrong shape for an empty batch, which a replica can be left with. On some
-    processors they take 200 times as long for a batch of one. Such batches get blank rows for the trip.
+    A replica can be left with an empty batch, on which cuDNN's LSTMs fail and oneDNN's convolutions return the
+    wrong shape. On some processors those take 200 times as long for a batch of one. Such batches get blank rows
+    for the trip.
     """
     first = keras.tree.flatten(batch)[0]
     rows = keras.ops.shape(first)[0]

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from skincaption.layers._backend import Shape, Tensor
+from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import unit_length
 from skincaption.models.network import Network
@@ -117,9 +117,8 @@ class ARAE(Network):
         last = ops.sum(ops.cast(is_read, "int32"), axis=1, keepdims=True) - 1
         if self.reverse_input:
             tokens = ops.take_along_axis(tokens, ops.maximum(last - places, 0), axis=1)
-        outputs = ops.cast(
-            self.encoder[1](self.encoder[0](tokens) * (self.code_gain if self.copy_bias else 1)), "float32"
-        )
+        embedded = self.encoder[0](tokens) * (self.code_gain if self.copy_bias else 1)
+        outputs = ops.cast(through(self.encoder[1:], embedded), "float32")
         return unit_length(ops.sum(outputs * ops.cast(ops.equal(places, last), "float32")[..., None], axis=1))
 
     def logits(self, codes: Tensor, tokens: Tensor) -> Tensor:
@@ -130,9 +129,8 @@ class ARAE(Network):
             tokens: Ids, (batch, positions).
         """
         embedding, lstm, _ = self.decoder
-        outputs = lstm(
-            self._with_code(embedding(tokens), codes[:, None]), initial_state=self._first_state(codes)
-        )
+        inputs = self._with_code(embedding(tokens), codes[:, None]), *self._first_state(codes)
+        outputs = through([lambda parts: lstm(parts[0], initial_state=list(parts[1:]))], inputs)
         return self._to_logits(outputs) / self.temperature
 
     def generate(self, codes: Tensor) -> Tensor:

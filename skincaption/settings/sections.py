@@ -50,6 +50,8 @@ class RuntimeSettings(Section):
     micro_batch_size: PositiveInt | None = None
     """Accumulate the VQ-GAN's gradients over so many images at a time on each device. The update stays the same,
     for one more forward pass, or two with the adaptive weight."""
+    xla: bool = False
+    """Compile the gradients of `vqgan` and `fine` with XLA, for the same extra forward passes. It is meant for GPUs."""
 
 
 class Schedule(Section):

@@ -116,7 +116,10 @@ class Examples:
         return self.distribute([np.zeros(1, np.int64)], strategy).element_spec
 
     def distribute(self, batches: Sequence[np.ndarray], strategy: tf.distribute.Strategy) -> Any:
-        """Each replica's share of each batch. In a short last batch a share may be empty."""
+        """Each replica's share of each batch. A short last batch may leave a replica no example.
+
+        `layers._backend.through` then gives its networks a blank one, so that the update stays that of one device.
+        """
         sample = self.take(np.zeros(1, np.int64))
 
         def load(indices: tf.Tensor) -> Any:
@@ -135,6 +138,9 @@ class Examples:
             first = context.input_pipeline_id * local
             shares = [share for batch in batches for share in np.array_split(batch, replicas)[first:][:local]]
             rows = tf.RaggedTensor.from_row_lengths(np.concatenate(shares), [len(share) for share in shares])
-            return tf.data.Dataset.from_tensor_slices(rows).map(load).prefetch(2 * local)
+            # Several threads load at once, and their batches come in order.
+            return (
+                tf.data.Dataset.from_tensor_slices(rows).map(load, tf.data.AUTOTUNE, True).prefetch(2 * local)
+            )
 
         return strategy.distribute_datasets_from_function(for_worker)

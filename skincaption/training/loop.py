@@ -75,6 +75,11 @@ class Loop:
         self._position = position = self._checkpoints.restore()
         if position.history or position.step:
             progress.note(f"{self.folder.name}: resuming at epoch {self._epoch}, step {position.step}")
+        if (size := self.schedule.batch_size) < (replicas := self.workers.strategy.num_replicas_in_sync):
+            progress.note(
+                f"Warning: {self.folder.name}.batch_size is {size} in all, so it keeps only {size} of {replicas} "
+                "devices busy."
+            )
         self._saved_at = time.monotonic()
         try:
             with deferred_signals() as self._signals:

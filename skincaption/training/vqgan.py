@@ -38,6 +38,8 @@ class VQGANTrainer(Trainer):
         micro_batch_size: Accumulate gradients over parts of at most this many images on each device. The
             update is the same, in less memory, for one more forward pass.
         seed: Decides dropout.
+        xla: Compile the gradients with XLA, also for one more forward pass. Keras's `jit_compile` would compile
+            the updates too, which fails on several devices.
 
     Example:
         >>> from skincaption.models import VQVAE, PatchGAN
@@ -64,6 +66,7 @@ class VQGANTrainer(Trainer):
         ramp_steps: int = 0,
         micro_batch_size: int | None = None,
         seed: int = 0,
+        xla: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(_LOGGED, seed, **kwargs)
@@ -71,7 +74,7 @@ class VQGANTrainer(Trainer):
         self.perceptual_weight, self.adversarial_loss = perceptual_weight, adversarial_loss
         self.adversarial_weight, self.adaptive_weight = adversarial_weight, adaptive_weight
         self.warmup_steps, self.ramp_steps = warmup_steps, ramp_steps
-        self.micro_batch_size, self.l1_pooling = micro_batch_size, l1_pooling
+        self.micro_batch_size, self.l1_pooling, self.xla = micro_batch_size, l1_pooling, xla
         self.usage = CodeUsage(vqvae.quantizer.codebook_size)
 
     @property
@@ -146,9 +149,9 @@ class VQGANTrainer(Trainer):
         self, real: Tensor, count: Tensor, is_judged: Tensor, training: bool
     ) -> WholeBatch | MicroBatches:
         forward = partial(GeneratorPass, self, count=count, is_judged=is_judged, training=training)
-        if self.micro_batch_size is None:
+        if self.micro_batch_size is None and not self.xla:
             return WholeBatch(forward, real, self._reseed)
-        return MicroBatches(forward, real, self._reseed, self.micro_batch_size)
+        return MicroBatches(forward, real, self._reseed, self.micro_batch_size, self.xla)
 
     def _optimized_weights(self) -> list[keras.Variable]:
         return self.vqvae.trainable_weights

@@ -40,4 +40,17 @@ def test_wide_copies_of_a_pale_and_a_dark_slide_cover_each_other():
 
     assert min(greens(pale, "wide")) < dark[32:, :, 1].mean() + 10
     assert max(greens(dark, "wide")) > pale[32:, :, 1].mean() - 10
-    assert np.ptp(greens(pale, "shape")) < 10
+    assert np.ptp(greens(pale, "shape")) < np.ptp(greens(pale, "wide")) / 3
+
+
+def test_a_row_keeps_the_colours_that_runs_have_begun_with():
+    means = {
+        "shape": [[160, 114, 186], [176, 137, 197]],
+        "mild": [[145, 84, 176], [190, 139, 202]],
+        "wide": [[175, 159, 191], [185, 139, 186]],
+    }
+    for kind, expected in means.items():
+        copies = [
+            augmented(IMAGES[0], np.random.default_rng(seed), np.s_[20:40, :30], kind) for seed in range(2)
+        ]
+        np.testing.assert_allclose(np.mean(copies, axis=(1, 2)), expected, atol=0.7)

@@ -1,5 +1,7 @@
 """Two devices must give the update of one. SGD shows a wrong scale, which Adam would hide."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -96,6 +98,22 @@ def assert_same(first, second):
     assert second[1] == pytest.approx(first[1], rel=1e-3, abs=1e-6)
 
 
+@pytest.fixture
+def no_empty_batches(monkeypatch):
+    """Layers that become cuDNN's kernels refuse them, as those are reported to."""
+
+    def guard(call):
+        @functools.wraps(call)
+        def guarded(self, *arguments, **options):
+            with tf.control_dependencies([tf.debugging.assert_positive(tf.shape(arguments[0])[0])]):
+                return tf.identity(call(self, *arguments, **options))
+
+        return guarded
+
+    for kind in (keras.layers.LSTM, keras.layers.Conv2D):
+        monkeypatch.setattr(kind, "call", guard(kind.call))
+
+
 # Seven examples split the last batch two to one. Five leave one replica with nothing.
 @pytest.mark.parametrize(
     ("name", "driver", "count"),
@@ -110,7 +128,7 @@ def assert_same(first, second):
         ("alignment", "loop", 5),
     ],
 )
-def test_two_devices_equal_one(name, driver, count, two_devices, tmp_path):
+def test_two_devices_equal_one(name, driver, count, two_devices, tmp_path, no_empty_batches):
     create, columns = TRAINERS[name]
     columns = [column[:count] for column in columns]
     one = trained(create, columns, tf.distribute.get_strategy(), driver, tmp_path / "one")
@@ -126,6 +144,27 @@ def test_revived_codes_and_accumulated_gradients_on_two_devices_equal_one_whole_
         lambda: vqgan(**options, micro_batch_size=1), [IMAGES[:5]], two_devices, "loop", tmp_path / "b"
     )
     assert_same(whole, parts)
+
+
+@pytest.mark.slow
+def test_xla_on_two_devices_equals_one_without(two_devices, tmp_path):
+    def least(xla):
+        vqvae = models.VQVAE(4, 0, 8, 4, groups=None, attention=False, pixel_block=4)
+        return training.VQGANTrainer(vqvae, models.PatchGAN(4, 1, None), xla=xla)
+
+    one = trained(lambda: least(False), [IMAGES[:4]], tf.distribute.get_strategy(), "fit", tmp_path)
+    assert_same(one, trained(lambda: least(True), [IMAGES[:4]], two_devices, "fit", tmp_path))
+
+
+@pytest.mark.slow
+def test_xla_draws_new_dropout_at_each_step():
+    trainer = training.VQGANTrainer(
+        models.VQVAE(4, 0, 8, 4, 2, False, 0.5), None, xla=True, micro_batch_size=2
+    )
+    trainer.compile(keras.optimizers.SGD(0.0))
+    step = tf.function(trainer.train_step, autograph=False)
+    assert "_XlaMustCompile" in str(step.get_concrete_function(IMAGES[:4]).graph.as_graph_def())
+    assert abs(float(step(IMAGES[:4])["l1"]) - float(step(IMAGES[:4])["l1"])) > 1e-6
 
 
 def test_dropout_depends_on_the_replica_and_the_step_alone(two_devices):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from importlib.util import find_spec
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
@@ -39,6 +40,11 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None, settings: Sett
             progress.note("The manifest has no captions, so the stages that learn from them are left out.")
             return [name for name in wanted if not KINDS[name].needs_captions]
         wanted = [name for name in wanted if manifest.is_controlled or not KINDS[name].needs_findings]
+    if "captioner" in wanted and find_spec("tensorflow_text") is None:
+        raise InputError(
+            "The stage 'captioner' needs tensorflow-text, which is not installed and does not exist for Windows. "
+            "There, train under WSL2, or leave that stage out with --stages."
+        )
     if "drawing" in wanted and not manifest.is_controlled:
         raise InputError(
             f"'drawing' learns from findings, but the captions of {manifest.path} are free text."

@@ -16,6 +16,7 @@ from skincaption.inference.parts import Parts
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import SEEN_DIGITS, Bundle, Stage, lineage, write_bundle
 from skincaption.store.stages import STAGES, parents
+from skincaption.training.devices import announce
 from skincaption.training.workers import LOST_WORKER, Workers, default_strategy
 from skincaption.workflows.train.data import RunData
 from skincaption.workflows.train.folder import RunFolder
@@ -43,6 +44,7 @@ class Runner:
         with run.locked() if workers.is_chief else nullcontext():
             for name in STAGES:
                 run.refuse_changes(name, self._inputs[name])
+            announce(workers.strategy)
             rows = self._data.manifest.rows[["image", "slide", "patient", "split"]]
             workers.by_chief(lambda: write_table(rows, run.path / "splits.csv"))
             for name in wanted:

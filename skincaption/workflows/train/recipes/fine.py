@@ -24,7 +24,12 @@ def train(job: Job) -> Stage:
     with job.scope():
         network = job.started(networks.new_fine_vqvae(job.settings))
         trainer = VQGANTrainer(
-            network, None, ssim_loss, perceptual_weight=_SSIM_WEIGHT, seed=job.settings.seed
+            network,
+            None,
+            ssim_loss,
+            perceptual_weight=_SSIM_WEIGHT,
+            seed=job.settings.seed,
+            xla=job.settings.runtime.xla,
         )
         trainer.compile(new_optimizer(settings, steps_per_epoch(examples, settings), muon=True))
     return job.loop(trainer, network, examples, settings).run()

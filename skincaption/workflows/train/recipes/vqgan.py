@@ -41,6 +41,7 @@ def train(job: Job) -> Stage:
             ramp_steps=round(settings.ramp_epochs * steps),
             micro_batch_size=job.settings.runtime.micro_batch_size,
             seed=job.settings.seed,
+            xla=job.settings.runtime.xla,
         )
         muon = settings.optimizer == "muon"
         trainer.compile(*(new_optimizer(settings, steps, decays, muon) for decays in (True, False)))
