@@ -13,12 +13,16 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="holds iec-generated, real-skin and squamous")
     parser.add_argument("out", type=Path)
     parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS, help="train only these now")
+    parser.add_argument("--bfloat16", action="store_true", help="faster priors, if the processor has it")
     arguments = parser.parse_args()
+    config = {name: {"precision": "mixed_bfloat16"} for name in ("prior", "drawing") if arguments.bfloat16}
     out, bundle = arguments.out.resolve(), first_model()
     out.mkdir(parents=True, exist_ok=True)
     for name, (stages, manifest) in RUNS.items():
         if name in arguments.runs:
-            sc.train(manifest(arguments.data, out), out / name, stages=stages, start_from=sc.Model(bundle))
+            sc.train(
+                manifest(arguments.data, out), out / name, None, config, stages, start_from=sc.Model(bundle)
+            )
         if (out / name / "model").exists():
             bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle)
     write_bundle(bundle, out / "model")

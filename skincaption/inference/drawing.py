@@ -8,6 +8,7 @@ from skincaption.core.batches import map_batches
 from skincaption.core.errors import InputError
 from skincaption.layers._backend import in_graph
 from skincaption.models import CodePrior
+from skincaption.settings.sections import DrawingSettings
 from skincaption.text.vocabulary import Vocabulary
 
 MOST_PICTURES = 1000
@@ -29,10 +30,11 @@ def as_context(findings: Sequence[Mapping[str, str]], words: Words, vocabulary: 
 
 class Drawing:
     def __init__(
-        self, network: CodePrior, words: Words, vocabulary: Vocabulary, steps: int, guidance: float
+        self, network: CodePrior, words: Words, vocabulary: Vocabulary, settings: DrawingSettings
     ) -> None:
         self.network, self.words, self.vocabulary = network, words, vocabulary
-        self.sample = in_graph(lambda context, noise: network.sample(context, noise, steps, guidance))
+        sampling = settings.sampling_steps, settings.temperature, settings.guidance
+        self.sample = in_graph(lambda context, noise: network.sample(context, noise, *sampling))
 
     def codes(self, caption: str, count: int, seed: int) -> np.ndarray:
         """The first pictures of a seed are the same however many follow."""
@@ -42,9 +44,7 @@ class Drawing:
             raise InputError(f"The seed must be a whole number from 0, not {seed}.")
         context = as_context([self._findings(caption)] * count, self.words, self.vocabulary)
         side = self.network.stride
-        noise = np.random.default_rng(seed).standard_normal(
-            (count, side, side, self.network.code_width), np.float32
-        )
+        noise = np.random.default_rng(seed).random((count, side, side), np.float32)
         return map_batches(self.sample, context, noise, size=_BATCH)
 
     def sentences(self) -> tuple[list[str], np.ndarray]:

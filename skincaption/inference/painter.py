@@ -9,6 +9,8 @@ from skincaption.data.images import from_network
 from skincaption.inference.codes import Codes
 from skincaption.layers._backend import Tensor, in_graph
 from skincaption.models import CodePrior
+from skincaption.models.prior import MASKED
+from skincaption.settings.sections import PriorSettings
 
 _BATCH = 4
 
@@ -22,9 +24,9 @@ def as_context(coarse: Codes) -> np.ndarray:
 class Painter:
     """The same codes give the same picture, alone or in a batch. `decode` takes one batch, also inside a graph."""
 
-    def __init__(self, network: CodePrior, coarse: Codes, fine: Codes, steps: int) -> None:
+    def __init__(self, network: CodePrior, coarse: Codes, fine: Codes, settings: PriorSettings) -> None:
         self.network, self._coarse, self._fine = network, coarse, fine
-        self._contexts, self._steps = as_context(coarse), steps
+        self._contexts, self._sampling = as_context(coarse), (settings.sampling_steps, settings.temperature)
         self.decode, self._redraw = in_graph(self._paint), in_graph(self._paint)
 
     def pictures(self, codes: np.ndarray) -> np.ndarray:
@@ -32,25 +34,24 @@ class Painter:
         return from_network(map_batches(self.decode, self._coarse.checked(codes), size=_BATCH))
 
     def repainted(self, pixels: np.ndarray, codes: np.ndarray, freedom: np.ndarray) -> np.ndarray:
-        """One image under each of several grids of codes. `freedom` says how far each place may change, 0 to 1."""
+        """One image under each of several grids of codes. `freedom` is the share of each place that is drawn anew."""
         own = np.asarray(self._fine.encode(pixels[None]))
         lost = pixels.astype(np.float32) - self._fine.pictures(own)
         pictures, moved = np.repeat(pixels[None], len(codes), axis=0), freedom.any(axis=(1, 2))
         if moved.any():
-            inputs = codes[moved], own.repeat(moved.sum(), axis=0), _enlarged(freedom[moved], own.shape[1])
-            painted = from_network(map_batches(self._redraw, *inputs, size=_BATCH))
+            is_free = _enlarged(freedom[moved], own.shape[1]) > np.random.default_rng(1).random(own.shape)
+            given = np.where(is_free, MASKED, own).astype(np.int32)
+            painted = from_network(map_batches(self._redraw, codes[moved], given, size=_BATCH))
             # Where cells are kept, so is the little that their codes cannot hold.
             kept = np.clip(1 - 2 * _enlarged(freedom[moved], len(pixels)), 0, 1)[..., None]
             pictures[moved] = np.clip(np.rint(painted + kept * lost), 0, 255)
         return pictures
 
-    def _paint(self, codes: Tensor, own: Tensor = None, freedom: Tensor = None) -> Tensor:
+    def _paint(self, codes: Tensor, given: Tensor = None) -> Tensor:
         context = ops.take(self._contexts, codes, axis=0)
-        shape = *(side * self.network.stride for side in codes.shape[1:]), self.network.code_width
-        noise = ops.zeros_like(context[:, :1, :1, :1]) + np.random.default_rng(0).standard_normal(
-            shape, np.float32
-        )
-        return self._fine.decode(self.network.sample(context, noise, self._steps, codes=own, freedom=freedom))
+        shape = [side * self.network.stride for side in codes.shape[1:]]
+        noise = ops.zeros_like(context[:, :1, :1, 0]) + np.random.default_rng(0).random(shape, np.float32)
+        return self._fine.decode(self.network.sample(context, noise, *self._sampling, codes=given))
 
 
 def _enlarged(maps: np.ndarray, side: int) -> np.ndarray:

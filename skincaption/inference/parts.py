@@ -91,7 +91,7 @@ class Parts:
     @cached_property
     def painter(self) -> Painter:
         network = self._restored("prior", networks.new_prior)
-        return Painter(network, self.codes, self.fine, self.settings.prior.sampling_steps)
+        return Painter(network, self.codes, self.fine, self.settings.prior)
 
     @property
     def decoder(self) -> Painter | Codes:
@@ -105,7 +105,7 @@ class Parts:
             "drawing", networks.new_drawing_prior, sum(map(len, details["words"].values()))
         )
         vocabulary = Vocabulary.model_validate(details["vocabulary"])
-        return Drawing(network, details["words"], vocabulary, settings.sampling_steps, settings.guidance)
+        return Drawing(network, details["words"], vocabulary, settings)
 
     @cached_property
     def text_space(self) -> TextSpace:

@@ -1,4 +1,4 @@
-"""A prior over a grid of codes, by flow matching (Lipman et al. 2023) on the codes' vectors."""
+"""A prior over a grid of codes, by masked-token prediction (Chang et al. 2022)."""
 
 from itertools import pairwise
 from typing import Any
@@ -8,43 +8,45 @@ import numpy as np
 from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor, through
-from skincaption.layers._building import build_chain, register
+from skincaption.layers._building import register
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
 from skincaption.layers.quantizer import as_codes
 from skincaption.models.network import Network
 
-_TIME_RATES = np.pi * np.array([0.5, 1, 2, 4], np.float32)
-_HINT_WIDTH, _MOST_LEVELS = 8, 3
+MASKED = -1
+_HINT_WIDTH, _MOST_LEVELS = 16, 3
+# The widest codes whose products of two channels are worth a place in the logits.
+_MOST_PAIRED = 16
 
 
-def _conv(width: int, side: int, policy: keras.DTypePolicy, initial: str = "lecun_normal") -> keras.Layer:
-    return keras.layers.Conv2D(width, side, padding="same", kernel_initializer=initial, dtype=policy)
+def _conv(
+    channels: int, width: int, side: int, policy: keras.DTypePolicy | str, initial: str = "lecun_normal"
+) -> keras.Layer:
+    layer = keras.layers.Conv2D(width, side, padding="same", kernel_initializer=initial, dtype=policy)
+    layer.build((None, None, None, channels))
+    return layer
 
 
-class TimedBlock(keras.Layer):
-    """Two convolutions beside a shortcut. The time scales and shifts what lies between them."""
+class PlainBlock(keras.Layer):
+    """Two convolutions beside a shortcut. It starts out as the shortcut alone."""
 
     def __init__(self, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        policy = self.dtype_policy
-        self.steer = keras.layers.Dense(2 * width, kernel_initializer="zeros", dtype=policy)
-        self.first, self.second = _conv(width, 3, policy), _conv(width, 3, policy, "zeros")
-        self.steer.build((None, 2 * len(_TIME_RATES)))
-        build_chain([self.first, self.second], (None, None, None, width))
+        self.first = _conv(width, width, 3, self.dtype_policy)
+        self.second = _conv(width, width, 3, self.dtype_policy, "zeros")
         self.built = True
 
-    def call(self, hidden: Tensor, time: Tensor) -> Tensor:
-        scale, shift = ops.split(self.steer(time)[:, None, None], 2, axis=-1)
-        return hidden + self.second(ops.silu(self.first(hidden) * (1 + scale) + shift))
+    def call(self, hidden: Tensor) -> Tensor:
+        return hidden + self.second(ops.relu(self.first(hidden)))
 
 
 @register
 class CodePrior(Network):
     """Draws a grid of codes that suits a coarser grid of context: the codes above them, or a caption.
 
-    Noise x0 is carried to the codes' vectors x1 along x = (1 - t) x0 + t x1. Called on (x, t, context), a
-    small U-Net estimates the velocity x1 - x0, as in equation 23 of Lipman et al. x is (batch, rows, columns,
-    code_width), t is (batch,), and the context is (batch, rows / stride, columns / stride, context_width).
+    Called on (codes, context), a small U-Net gives the logits of the code at each place, (batch, rows, columns,
+    codebook_size). Codes are integers, (batch, rows, columns), and -1 where they are masked. The context is
+    (batch, rows / stride, columns / stride, context_width).
 
     Args:
         codebook_size, code_width: Those of the quantizer whose codes it draws. See `set_codebook`.
@@ -55,7 +57,7 @@ class CodePrior(Network):
 
     Example:
         >>> prior = CodePrior(codebook_size=64, code_width=4, context_width=6, stride=4, filters=8)
-        >>> context, noise = keras.ops.zeros((2, 3, 3, 6)), keras.random.normal((2, 12, 12, 4))
+        >>> context, noise = keras.ops.zeros((2, 3, 3, 6)), keras.random.uniform((2, 12, 12))
         >>> prior.sample(context, noise, steps=2).shape
         TensorShape([2, 12, 12])
     """
@@ -66,7 +68,7 @@ class CodePrior(Network):
         code_width: int,
         context_width: int,
         stride: int,
-        filters: int = 48,
+        filters: int = 64,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -75,13 +77,6 @@ class CodePrior(Network):
         self.code_width, self.context_width, self.stride = code_width, context_width, stride
         policy = self.dtype_policy
         widths = [filters * (2 + level) // 2 for level in range(_MOST_LEVELS) if stride % 2**level == 0]
-        deepest = widths[-1]
-
-        def built(channels: int, width: int, side: int = 1, initial: str = "lecun_normal") -> keras.Layer:
-            layer = _conv(width, side, policy, initial)
-            layer.build((None, None, None, channels))
-            return layer
-
         self.codebook = self.add_weight(
             (codebook_size, code_width),
             "random_normal",
@@ -90,22 +85,31 @@ class CodePrior(Network):
             autocast=False,
             name="codebook",
         )
-        self.context_convs = [built(context_width, filters, 3), built(filters, filters, 3)]
-        self.hint = built(filters, _HINT_WIDTH * stride**2)
-        self.context_at_depth = built(filters, deepest)
-        self.entry = built(code_width + _HINT_WIDTH, filters, 3)
-        self.down_blocks = [TimedBlock(width, dtype=policy) for width in widths]
-        self.downs = [built(4 * upper, lower) for upper, lower in pairwise(widths)]
-        self.ups = [built(lower, 4 * upper) for upper, lower in pairwise(widths)]
-        self.up_blocks = [TimedBlock(width, dtype=policy) for width in widths]
-        self.exit = built(filters, code_width, 3, "zeros")
+        self.context_entry = _conv(context_width, filters, 3, policy)
+        self.context_block = PlainBlock(filters, dtype=policy)
+        self.hint = _conv(filters, _HINT_WIDTH * stride**2, 1, policy)
+        self.context_at_depth = _conv(filters, widths[-1], 1, policy)
+        self.entry = _conv(code_width + 1 + _HINT_WIDTH, filters, 3, policy)
+        self.down_blocks = [PlainBlock(width, dtype=policy) for width in widths]
+        self.downs = [_conv(4 * upper, lower, 1, policy) for upper, lower in pairwise(widths)]
+        self.ups = [_conv(lower, 4 * upper, 1, policy) for upper, lower in pairwise(widths)]
+        self.up_blocks = [PlainBlock(width, dtype=policy) for width in widths]
+        self.widen = keras.layers.Dense(2 * filters, "relu", dtype="float32")
+        self.narrow = keras.layers.Dense(filters, kernel_initializer="zeros", dtype="float32")
+        self.widen.build((None, filters))
+        self.narrow.build((None, 2 * filters))
+        paired = min(code_width, _MOST_PAIRED)
+        self.by_vector, self.by_code = (
+            self.add_weight((filters + 1, width), "zeros", "float32", autocast=False, name=name)
+            for name, width in (("by_vector", code_width + paired**2), ("by_code", codebook_size))
+        )
         self.built = True
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape[0]
+        return (*input_shape[0], self.codebook.shape[0])
 
-    def call(self, inputs: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        return ops.cast(through([self._velocity], tuple(inputs)), "float32")
+    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
+        return self.logits(self.states(*inputs))
 
     def set_codebook(self, vectors: Tensor) -> None:
         """Take the quantizer's vectors, centred and scaled to a deviation of 1. They are not trained.
@@ -117,70 +121,92 @@ class CodePrior(Network):
         centred = vectors - vectors.mean(axis=0)
         self.codebook.assign(centred / (centred.std() + 1e-6))
 
-    def lookup(self, codes: Tensor) -> Tensor:
-        """x1, the scaled vector of each code: (batch, rows, columns, code_width).
+    def states(self, codes: Tensor, context: Tensor) -> Tensor:
+        """Internal: the U-Net's result. Logits are large, so they are made only where they are needed."""
+        return ops.cast(through([self._u_net], (as_codes(codes, rank=3), context)), "float32")
 
-        Args:
-            codes: Integers, (batch, rows, columns).
-        """
-        return ops.take(self.codebook, as_codes(codes, rank=3), axis=0)
+    def logits(self, states: Tensor) -> Tensor:
+        """Internal: a quadratic in each code's vector, so that like codes learn together, and a term of its own."""
+        vectors = ops.convert_to_tensor(self.codebook)
+        paired = vectors[:, :_MOST_PAIRED]
+        products = ops.reshape(paired[:, :, None] * paired[:, None] / 4, (vectors.shape[0], -1))
+        table = ops.matmul(self.by_vector, ops.transpose(ops.concatenate([vectors, products], 1))) / 2
+        table += self.by_code
+        return ops.matmul(states + self.narrow(self.widen(states)), table[:-1]) + table[-1]
 
     def sample(
         self,
         context: Tensor,
         noise: Tensor,
-        steps: int = 10,
+        steps: int = 16,
+        temperature: float = 1.0,
         guidance: float = 1.0,
         codes: Tensor = None,
-        freedom: Tensor = None,
     ) -> Tensor:
-        """Integer codes, (batch, rows, columns): the nearest to where the flow ends. It has no random state.
+        """Integer codes, (batch, rows, columns). Each step draws places that lie far apart. It has no random state.
 
         Args:
             context: As for a call.
-            noise: Standard normal, (batch, rows, columns, code_width).
+            noise: Uniform from 0 to 1, (batch, rows, columns). It decides each code.
             steps: Passes of the network.
+            temperature: Divides the logits. Under 1, pictures are cleaner and less varied.
             guidance: Above 1, exaggerate what the context adds to a context of zeros (Ho & Salimans 2022).
-            codes, freedom: Codes to start from, and how far each may change, both (batch, rows, columns).
-                With a freedom of 0 a code is kept, and with 1 it is drawn anew.
+            codes: Codes to keep, and -1 for those to draw. By default all are drawn.
         """
-        noise = ops.cast(noise, "float32")
-        known = None if codes is None else self.lookup(codes)
+        grid, count = (-1, *noise.shape[1:]), noise.shape[1] * noise.shape[2]
+        ranks = _dither(*grid[1:])
+        # One context for the whole picture leaves its layout open, and few codes must then settle that first.
+        ramp = 3 if context.shape[1] == 1 else 1
+        ends = np.ceil(count * np.linspace(0, 1, steps + 1)[1:] ** ramp).astype(np.int32)
+        most, order = int(np.diff(ends, prepend=0).max()), np.argsort(ranks).astype(np.int32)
+        noise = ops.reshape(ops.cast(noise, "float32"), (-1, count))
 
-        def advance(step: Tensor, place: Tensor) -> Tensor:
-            time = ops.cast(step, "float32") / steps
-            times = ops.zeros_like(noise[:, 0, 0, 0]) + time
-            velocity = self((place, times, context))
+        def fill(step: Tensor, known: Tensor) -> Tensor:
+            end = ops.take(ends, step)
+            start = ops.maximum(end - most, 0)
+            places = ops.take(order, start + ops.arange(most))
+
+            def logits(given: Tensor) -> Tensor:
+                states = self.states(ops.reshape(known, grid), given)
+                return self.logits(ops.take(ops.reshape(states, (-1, count, states.shape[-1])), places, 1))
+
+            scores = logits(context)
             if guidance != 1:
-                velocity += (guidance - 1) * (velocity - self((place, times, ops.zeros_like(context))))
-            place, time = place + velocity / steps, time + 1 / steps
-            if known is not None:
-                is_held = ops.expand_dims(time <= 1 - freedom + 1e-4, -1)
-                place = ops.where(is_held, (1 - time) * noise + time * known, place)
-            return ops.reshape(place, ops.shape(noise))
+                scores += (guidance - 1) * (scores - logits(ops.zeros_like(context)))
+            below = ops.cumsum(ops.softmax(scores / temperature), axis=-1)[..., :-1]
+            drawn = ops.sum(ops.cast(below < ops.take(noise, places, axis=1)[..., None], "int32"), axis=-1)
+            spread = ops.take(drawn, ops.clip(ranks - start, 0, most - 1), axis=1)
+            is_due = ops.logical_and(ops.equal(known, MASKED), ranks < end)
+            return ops.reshape(ops.where(is_due, spread, known), ops.shape(noise))
 
-        vectors, codebook = ops.fori_loop(0, steps, advance, noise), ops.convert_to_tensor(self.codebook)
-        flat = ops.reshape(vectors, (-1, self.code_width))
-        nearest = ops.argmin(
-            ops.sum(codebook**2, axis=1) - 2 * ops.matmul(flat, ops.transpose(codebook)), axis=1
+        first = ops.zeros_like(noise, "int32") + MASKED if codes is None else as_codes(codes, rank=3)
+        return ops.reshape(ops.fori_loop(0, steps, fill, ops.reshape(first, (-1, count))), grid)
+
+    def _u_net(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
+        codes, context = inputs
+        context = self.context_block(ops.relu(self.context_entry(context)))
+        is_known = ops.cast(ops.not_equal(codes, MASKED), "float32")[..., None]
+        vectors = ops.concatenate(
+            [ops.take(self.codebook, ops.maximum(codes, 0), 0) * is_known, is_known], -1
         )
-        drawn = ops.reshape(nearest, ops.shape(noise)[:3])
-        return drawn if codes is None else ops.where(freedom > 0, drawn, as_codes(codes))
-
-    def _velocity(self, inputs: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        place, times, context = inputs
-        angles = ops.cast(times, "float32")[:, None] * _TIME_RATES
-        time = ops.concatenate([ops.sin(angles), ops.cos(angles)], axis=1)
-        for conv in self.context_convs:
-            context = ops.silu(conv(context))
         hint = unfold_blocks(self.hint(context), self.stride)
-        hidden, skipped = self.entry(ops.concatenate([ops.cast(place, hint.dtype), hint], axis=-1)), []
+        hidden, skipped = self.entry(ops.concatenate([ops.cast(vectors, hint.dtype), hint], axis=-1)), []
         for block, down in zip(self.down_blocks, self.downs, strict=False):
-            skipped.append(block(hidden, time))
+            skipped.append(block(hidden))
             hidden = down(fold_blocks(skipped[-1], 2))
         spread = self.stride // 2 ** len(self.downs)
         hidden += unfold_blocks(ops.tile(self.context_at_depth(context), (1, 1, 1, spread**2)), spread)
-        hidden = self.up_blocks[-1](self.down_blocks[-1](hidden, time), time)
+        hidden = self.up_blocks[-1](self.down_blocks[-1](hidden))
         for block, up, above in reversed([*zip(self.up_blocks, self.ups, skipped, strict=False)]):
-            hidden = block(above + unfold_blocks(up(hidden), 2), time)
-        return self.exit(hidden)
+            hidden = block(above + unfold_blocks(up(hidden), 2))
+        return hidden
+
+
+def _dither(rows: int, columns: int) -> np.ndarray:
+    """Each place's rank in Bayer's ordered dither, row by row. Places of close rank lie far apart."""
+    matrix = np.zeros((1, 1), int)
+    while len(matrix) < max(rows, columns):
+        matrix = np.block([[4 * matrix, 4 * matrix + 2], [4 * matrix + 3, 4 * matrix + 1]])
+    # Begin in the middle, since a corner says little about the rest.
+    middle = np.roll(matrix, (rows // 2, columns // 2), (0, 1))[:rows, :columns]
+    return middle.ravel().argsort().argsort().astype(np.int32)

@@ -181,20 +181,27 @@ class FineSettings(Schedule):
 class PriorSettings(Schedule):
     epochs: Epochs = 10
     batch_size: BatchSize = 8
-    learning_rate: LearningRate = 2e-3
+    learning_rate: LearningRate = 3e-3
     betas: Betas = (0.9, 0.99)
     augmented_copies: Copies = 0
     augmentation: Augmentation = "mild"
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    """Of the arithmetic in training."""
 
-    filters: PositiveInt = 48
+    filters: PositiveInt = 64
     """Channels at the resolution of the codes; there are more at the two lower ones."""
-    sampling_steps: Annotated[int, Field(ge=1, le=100)] = 10
+    sampling_steps: Annotated[int, Field(ge=1, le=256)] = 16
     """Passes of the network for one picture."""
+    temperature: PositiveFloat = 0.8
+    """Under 1, pictures are cleaner and less varied."""
 
 
 class DrawingSettings(PriorSettings):
-    batch_size: BatchSize = 32
+    batch_size: BatchSize = 16
     augmentation: Augmentation = "shape"
+    sampling_steps: Annotated[
+        int, Field(ge=1, le=256, description="Passes of the network for one picture.")
+    ] = 24
     guidance: NonNegativeFloat = 2
     """How far to follow the caption: 0 ignores it, 1 draws as learnt, and more exaggerates it."""
 

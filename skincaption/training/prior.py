@@ -4,24 +4,25 @@ import tensorflow as tf
 
 from skincaption.layers._backend import Tensor
 from skincaption.layers._building import register
-from skincaption.losses import l2_loss
 from skincaption.models import CodePrior
+from skincaption.models.prior import MASKED
 from skincaption.training.replicas import example_count, own_rows
 from skincaption.training.trainer import Trainer
 
-_NOISE, _TIMES, _DROPPED = range(3)
+_MASKS, _SHARES, _DROPPED = range(3)
+_MOST_SCORED = 256
 
 
 @register
 class PriorTrainer(Trainer):
-    """Trains a `CodePrior` on batches of (context, codes), by the squared error of its velocity.
+    """Trains a `CodePrior` on batches of (context, codes), by the cross-entropy of masked codes.
 
     Args:
         prior: The network, with its codebook set. Codes are integers, (batch, rows, columns), and the context
             is (batch, rows / stride, columns / stride, context_width).
         context_groups: The sizes of consecutive groups of the context's channels, such as a caption's layers.
             Each is at times replaced by zeros, so that the prior learns to draw without it.
-        seed: Decides the noise. Validation always sees the same.
+        seed: Decides the masks. Validation always sees the same.
 
     Example:
         >>> from skincaption.models import CodePrior
@@ -38,30 +39,38 @@ class PriorTrainer(Trainer):
         super().__init__(("loss",), seed, **kwargs)
         self.prior, self.context_groups = prior, tuple(context_groups)
 
-    def call(self, inputs: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
         return self.prior(inputs)
 
     def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         context, codes = data
         count, weights = example_count(codes), self.prior.trainable_weights
         with tf.GradientTape() as tape:
-            errors = self._errors(self._partly_dropped(context), codes, self._key(_NOISE), self._key(_TIMES))
+            errors = self._errors(self._partly_dropped(context), codes, self._key(_MASKS), self._key(_SHARES))
             loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
         self.optimizer.apply(tape.gradient(loss, weights), weights)
         return self._log(count, loss=errors)
 
     def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _NOISE), (0, _TIMES)))
+        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _MASKS), (0, _SHARES)))
 
-    def _errors(self, context: Tensor, codes: Tensor, noise_key: Any, time_key: Any) -> Tensor:
-        (total, own), wanted = own_rows(codes), self.prior.lookup(codes)
-        noise = tf.random.stateless_normal(tf.concat([[total], tf.shape(wanted)[1:]], 0), noise_key)[own]
-        # One time from each equal share of the range, which steadies a small batch.
-        places = tf.cast(tf.range(total), tf.float32) + tf.random.stateless_uniform((), time_key)
-        times = places[own] / tf.cast(total, tf.float32)
-        along = times[:, None, None, None]
-        velocity = self.prior(((1 - along) * noise + along * wanted, times, context))
-        return l2_loss(wanted - noise, velocity)
+    def _errors(self, context: Tensor, codes: Tensor, mask_key: Any, share_key: Any) -> Tensor:
+        """For each example, the mean over a sample of its masked codes."""
+        (total, own), count = own_rows(codes), codes.shape[1] * codes.shape[2]
+        # One share of known codes from each equal part of the range, which steadies a small batch.
+        places = tf.cast(tf.range(total), tf.float32) + tf.random.stateless_uniform((), share_key)
+        shares = (places[own] / tf.cast(total, tf.float32))[:, None] ** 1.5
+        all_draws = tf.random.stateless_uniform((total, count), mask_key)[own]
+        draws, chosen = tf.math.top_k(all_draws, min(count, _MOST_SCORED))
+        flat = tf.reshape(tf.cast(codes, tf.int32), (-1, count))
+        given = tf.reshape(tf.where(all_draws < shares, flat, MASKED), (-1, *codes.shape[1:]))
+        states = self.prior.states(given, context)
+        states = tf.gather(tf.reshape(states, (-1, count, states.shape[-1])), chosen, batch_dims=1)
+        errors = tf.nn.sparse_softmax_cross_entropy_with_logits(
+            tf.gather(flat, chosen, batch_dims=1), self.prior.logits(states)
+        )
+        is_masked = tf.cast(draws >= shares, tf.float32)
+        return tf.math.divide_no_nan(tf.reduce_sum(errors * is_masked, 1), tf.reduce_sum(is_masked, 1))
 
     def _partly_dropped(self, context: Tensor) -> Tensor:
         """All groups for a tenth of the examples, which guidance needs, and each group for a quarter of the rest."""

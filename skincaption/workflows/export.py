@@ -159,9 +159,7 @@ def _drawn_codes(drawing: Drawing, captions: Tensor) -> Tensor:
         drawing.network.stride,
         tf.strings.to_hash_bucket_fast(tf.strings.reduce_join(captions), 2**31),
     )
-    noise = tf.random.stateless_normal(
-        (tf.shape(captions)[0], side, side, drawing.network.code_width), (seed, 0)
-    )
+    noise = tf.random.stateless_uniform((tf.shape(captions)[0], side, side), (seed, 0))
     return drawing.sample(context, noise)
 
 

@@ -31,7 +31,7 @@ def train(job: Job) -> Stage:
     groups, codebook = tuple(map(len, words.values())), job.parts.codes.vectors
     # A channel of the context means one word, so weights that learnt other words are no start.
     job = job if job.start and job.start.details["words"] == words else replace(job, start=None)
-    with job.scope():
+    with job.scope(settings.precision):
         network = job.started(networks.new_drawing_prior(job.settings, sum(groups)))
         network.set_codebook(codebook)
         trainer = PriorTrainer(network, context_groups=groups, seed=job.settings.seed)

@@ -51,7 +51,7 @@ def train(job: Job) -> Stage:
         for rows in map(job.data.rows, SPLITS)
     ]
     codebook = job.parts.fine.vectors
-    with job.scope():
+    with job.scope(settings.precision):
         trainer = PriorTrainer(job.started(networks.new_prior(job.settings)), seed=job.settings.seed)
         trainer.prior.set_codebook(codebook)
         trainer.compile(new_optimizer(settings, steps_per_epoch(examples, settings), muon=True))
