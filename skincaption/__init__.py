@@ -20,6 +20,7 @@ _HOMES = {
     "TrainingError": "core.errors",
     "Vocabulary": "text.vocabulary",
     "check": "workflows.check",
+    "crossval": "workflows.crossval",
     "demo": "workflows.demo",
     "describe": "workflows.describe",
     "evaluate": "workflows.evaluate",
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
     from skincaption.core.errors import SkinCaptionError as SkinCaptionError
     from skincaption.core.errors import TrainingError as TrainingError
     from skincaption.inference.captioning import Caption as Caption
-    from skincaption.inference.concept_fitting import Concept as Concept
+    from skincaption.inference.concepts import Concept as Concept
     from skincaption.inference.edit import Edit as Edit
     from skincaption.inference.model import Model as Model
     from skincaption.inference.model import load as load
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from skincaption.text.tokenizer import Tokenizer as Tokenizer
     from skincaption.text.vocabulary import Vocabulary as Vocabulary
     from skincaption.workflows.check import check as check
+    from skincaption.workflows.crossval import crossval as crossval
     from skincaption.workflows.demo import demo as demo
     from skincaption.workflows.describe import describe as describe
     from skincaption.workflows.evaluate import Evaluation as Evaluation

@@ -140,7 +140,7 @@ def micro_manifest(once):
 @pytest.fixture(scope="session")
 def micro_run(micro_manifest, micro_config, once):
     """A finished run of every stage. Copy it before changing it."""
-    return once("micro-run", lambda out: sc.train(micro_manifest, out, "tiny", micro_config, STAGES))
+    return once("micro-run", lambda out: sc.train(micro_manifest, out, "tiny", micro_config, STAGES[1:]))
 
 
 @pytest.fixture(scope="session")

@@ -22,6 +22,7 @@ for command in (description.demo, description.describe, captions.caption, slides
 app.command("import")(slides.import_captions)
 for model_command in (training.check, training.train, analysis.evaluate, analysis.explore, training.export):
     app.command()(model_command)
+app.command()(training.crossval)
 app.command()(drawing.draw)
 app.command()(label.label)
 

@@ -10,7 +10,12 @@ from skincaption.cli.options import AsJson, ManifestFile, ModelFolder
 
 def evaluate(
     manifest: ManifestFile,
-    model: ModelFolder = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A folder such as RUN/model, or hf://OWNER/NAME; twice to compare two. Default: the shipped model."
+        ),
+    ] = None,
     split: Annotated[str, typer.Option(help="test, validation, train, or all for new data.")] = "test",
     out: Annotated[
         Path | None, typer.Option(help="Folder for the table, JSON, predictions and figures.")
@@ -22,9 +27,22 @@ def evaluate(
         Path | None, typer.Option(help="Keras InceptionV3 weights without the top, instead of the download.")
     ] = None,
     as_json: AsJson = False,
+    encoder: Annotated[
+        list[str] | None, typer.Option(help="For each model that was trained with one, in order.")
+    ] = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Also score slides that the model has met.")
+    ] = False,
 ) -> None:
     """Measure captions, reconstructions and concepts, beside baselines."""
-    evaluation = sc.evaluate(manifest, model, split, out, features, features_weights_file)
+    models, encoders = [], list(encoder or [])
+    names: list[str | None] = [*model] if model else [None]
+    for name in names:
+        loaded = sc.load(name)
+        models.append(sc.load(name, encoders.pop(0)) if encoders and "encoder" in loaded.stages else loaded)
+    if encoders:
+        raise sc.InputError(f"No model was trained with an encoder, for which {encoders[0]} could stand.")
+    evaluation = sc.evaluate(manifest, models, split, out, features, features_weights_file, include_seen)
     print(json.dumps(evaluation.results, indent=2) if as_json else evaluation)
 
 

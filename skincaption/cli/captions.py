@@ -22,14 +22,17 @@ def caption(
     ] = None,
     as_json: AsJson = False,
     imageclef: Annotated[bool, typer.Option("--imageclef", help="Print an ImageCLEF submission.")] = False,
+    encoder: Annotated[
+        str | None, typer.Option(help="That which the model was trained with, if any.")
+    ] = None,
 ) -> None:
     """Describe images. One that cannot be read is named, and the rest are still captioned."""
     from skincaption.data.images import read_image
 
-    loaded = sc.load(model)
+    loaded = sc.load(model, encoder)
     results: list[tuple[str, sc.Caption]] = []
     for start in progress.track(range(0, len(images), _BATCH), "Captioning"):
-        paths, pixels = [], []
+        paths = []
         for path in images[start : start + _BATCH]:
             try:
                 whole = read_image(path)
@@ -41,8 +44,7 @@ def caption(
                     f"{path}: only the central square is used. `skincaption patches` cuts up a section."
                 )
             paths.append(str(path))
-            pixels.append(read_image(whole, loaded.settings.data.image_size))
-        results += zip(paths, loaded.caption(pixels, method, decoding) if pixels else [], strict=True)
+        results += zip(paths, loaded.caption(paths, method, decoding) if paths else [], strict=True)
 
     progress.note(loaded.notice)
     for name, result in results:

@@ -72,7 +72,11 @@ class Manifest:
 
 
 def read_manifest(
-    path: PathLike, vocabulary: Vocabulary | None = None, split_seed: int = 0, decode_images: bool = False
+    path: PathLike,
+    vocabulary: Vocabulary | None = None,
+    split_seed: int = 0,
+    decode_images: bool = False,
+    keep_splits: bool = True,
 ) -> Manifest:
     """Validate a manifest, and split it unless it has splits. `decode_images` also finds damaged files."""
     path, vocabulary = Path(path), vocabulary or Vocabulary.load()
@@ -87,7 +91,7 @@ def read_manifest(
     rows = rows.assign(**{name: "" for name in _OPTIONAL if name not in rows})
     rows["image"] = rows["image"].str.replace("\\", "/", regex=False)
     rows["path"] = [str((path.parent / image.replace("\0", "")).resolve()) for image in rows["image"]]
-    rows["split"] = rows["split"].map(split_name)
+    rows["split"] = rows["split"].map(split_name) if keep_splits else ""
     for column in ("slide", "patient"):  # ids that look alike must not become two groups
         rows[column] = rows[column].str.normalize("NFKC").map(lambda text: " ".join(text.split()))
     rows["patient"] = _patients_by_slide(rows)
@@ -109,7 +113,7 @@ def read_manifest(
         raise InputError(f"{path} has {len(faults)} problem(s):{listed(faults)}{notes}")
 
     # Copies across given splits are reported below. They must not join a training group to a test group.
-    scans = _scans(rows).where(rows["patient"] == "", "")
+    scans = scan_ids(rows).where(rows["patient"] == "", "")
     links = {"digest": rows["digest"], "scan": scans}
     if (rows["split"] != "").any():
         links = {name: (rows["split"] + " " + ids).where(ids != "", "") for name, ids in links.items()}
@@ -138,6 +142,7 @@ def _with_findings(path: Path, rows: pd.DataFrame, vocabulary: Vocabulary, warni
     ).fillna("")
     in_vocabulary = parsed.map(lambda one: not one.problems).astype(bool)
     warnings += _caption_warnings(parsed[(rows["caption"] != "") & ~in_vocabulary])
+    warnings += vocabulary.how_to_add([words for one in parsed for words in one.new_words])
     return Manifest(path, rows, findings, vocabulary, in_vocabulary, tuple(warnings))
 
 
@@ -186,7 +191,7 @@ def _patients_by_slide(rows: pd.DataFrame) -> pd.Series:
     return rows["patient"].mask((rows["patient"] == "") & is_clear, named.groupby(slides).transform("first"))
 
 
-def _scans(rows: pd.DataFrame) -> pd.Series:
+def scan_ids(rows: pd.DataFrame) -> pd.Series:
     """The `source_id` that `patches` wrote. A column of the user's with that name may mean anything."""
     ids = rows["source_id"] if "source_id" in rows else pd.Series("", index=rows.index)
     return ids.where(ids.str.fullmatch("f[0-9a-f]{11}"), "")
@@ -208,7 +213,7 @@ def _slide_clashes(rows: pd.DataFrame) -> Iterator[str]:
     slides = known["slide"].str.casefold()
     is_shared = known["patient"].str.casefold().groupby(slides).transform("nunique") > 1
     for _, same in known[is_shared].groupby(slides):
-        if (scans := _scans(same)).nunique() > 1 or not scans.iloc[0]:
+        if (scans := scan_ids(same)).nunique() > 1 or not scans.iloc[0]:
             slide, patients = same["slide"].iloc[0], same["patient"].unique()
             yield (
                 f"slide {slide} belongs to patients {progress.first_few(patients, 4)}, who are therefore one "
@@ -262,7 +267,7 @@ def _leak_warnings(rows: pd.DataFrame) -> Iterator[str]:
         )
     for _, same in rows[rows.groupby("digest")["split"].transform("nunique") > 1].groupby("digest"):
         yield f"{_numbers(same.index)}: identical files in different splits make scores too high"
-    scans = _scans(rows)
+    scans = scan_ids(rows)
     for _, same in rows[(scans != "") & (rows["split"].groupby(scans).transform("nunique") > 1)].groupby(
         scans
     ):

@@ -68,7 +68,11 @@ def assemble(
     credits = dict.fromkeys(
         f"\n---\n\nSome parts came from this model:\n\n{one.card}" for one in origins if one and one.card
     )
-    return Bundle(settings, linked(settings, stages), seen, _NOTICE, _CARD + "".join(credits))
+    subjects = {salt: hashes for one in origins if one for salt, hashes in one.subjects.items()}
+    framing = next((one.framing for one in reversed(origins) if one), {})
+    return Bundle(
+        settings, linked(settings, stages), seen, _NOTICE, _CARD + "".join(credits), subjects, framing
+    )
 
 
 def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, Stage]) -> None:
@@ -112,6 +116,8 @@ def _captioner(
     codes: Mapping[str, Any],
 ) -> tuple[dict[str, Any], Stage]:
     sizes = _config(network, CaptionTransformer, "captioner")
+    if sizes["feature_width"]:
+        raise InputError("This captioner reads a frozen encoder's features, not the codes of a vqvae.")
     if not isinstance(tokenizer, Tokenizer):
         raise InputError("A captioner needs its tokenizer, a skincaption.Tokenizer.")
     _refuse_misfit("captioner", "codebook_size", sizes["codebook_size"], codes["codebook_size"])

@@ -13,11 +13,13 @@ def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     return powers / powers.sum(axis=-1, keepdims=True)
 
 
-def fit_temperature(probabilities: np.ndarray, truth: np.ndarray) -> float:
+def fit_temperature(probabilities: np.ndarray, truth: np.ndarray, expected: float = 1) -> float:
     """That which gives the true findings, by their column in `probabilities`, the highest likelihood."""
 
     def cost(temperature: float) -> float:
         of_truth = tempered(probabilities, temperature)[np.arange(len(truth)), truth]
-        return -np.log(of_truth + 1e-4).sum() + np.log(temperature) ** 2 / (2 * _PRIOR_DEVIATION**2)
+        return -np.log(of_truth + 1e-4).sum() + np.log(temperature / expected) ** 2 / (
+            2 * _PRIOR_DEVIATION**2
+        )
 
     return float(min(_CANDIDATES, key=cost))

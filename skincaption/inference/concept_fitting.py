@@ -1,13 +1,12 @@
 """From findings to two classes, and from those to a linear classifier on w and a direction in which to edit."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from skincaption.core.errors import InputError
-from skincaption.inference.concepts import Concept
+from skincaption.inference.concepts import Concept, class_findings
 from skincaption.settings.sections import ConceptDefinition
 from skincaption.text.vocabulary import TissueLayer, Vocabulary
 
@@ -16,34 +15,28 @@ _STRENGTHS = (0.001, 0.01, 0.1, 1.0, 10.0, 100.0)
 _DEFAULT_STRENGTH = 1.0
 
 
-def class_findings(definition: ConceptDefinition, vocabulary: Vocabulary) -> tuple[set[str], set[str]]:
-    """The findings that are only negative, and those that are only positive."""
-    layer = next((layer for layer in vocabulary.layers if layer.name == definition.layer), None)
-    if layer is None:
-        names = ", ".join(layer.name for layer in vocabulary.layers)
-        raise InputError(f"the vocabulary has no layer '{definition.layer}', only {names}")
-
-    def matching(phrases: Sequence[str]) -> set[str]:
-        matched = set()
-        for phrase in phrases:
-            found = {name for name, parts in layer.findings.items() if phrase in (name, *parts)}
-            if not found:
-                raise InputError(
-                    f"'{phrase}' is no {layer.name} finding; the nearest is '{layer.nearest(phrase)}'"
-                )
-            matched |= found
-        return matched
-
-    negative, positive = matching(definition.negative), matching(definition.positive)
-    return negative - positive, positive - negative
-
-
 def concept_classes(
     definition: ConceptDefinition, findings: pd.DataFrame, vocabulary: Vocabulary
 ) -> np.ndarray:
     """For each row of findings: 1 if it is positive, 0 if negative, else NEITHER."""
     classes = class_findings(definition, vocabulary)
     return np.select([findings[definition.layer].isin(names) for names in classes], [0, 1], NEITHER)
+
+
+def refusal_of(
+    definition: ConceptDefinition, findings: pd.DataFrame, vocabulary: Vocabulary, least: int
+) -> str:
+    """Why a concept cannot be fitted to these training findings, or ""."""
+    try:
+        classes = concept_classes(definition, findings, vocabulary)
+    except InputError as fault:
+        return str(fault)
+    negative, positive = (np.sum(classes == label) for label in (0, 1))
+    if min(negative, positive) >= least:
+        return ""
+    return (
+        f"{positive} positive and {negative} negative training images, and concepts.min_examples is {least}"
+    )
 
 
 def grades_of(layer: TissueLayer, findings: pd.Series) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The stage "concepts": directions in the latent space, each with a score."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import astuple, dataclass
 from numbers import Real
 
@@ -10,6 +11,7 @@ import pandas as pd
 from skincaption.core.errors import InputError
 from skincaption.settings.sections import ConceptDefinition
 from skincaption.store.bundle import Stage
+from skincaption.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class Concepts(Mapping[str, Concept]):
         concepts = [
             Concept(arrays[at], float(arrays[at + 1]), arrays[at + 2]) for at in range(0, len(arrays), 3)
         ]
-        definitions = {name: defined[name] for name in stage.details.get("from_findings", [])}
+        definitions = {
+            name: defined[name] for name in stage.details.get("from_findings", []) if name in defined
+        }
         return cls(dict(zip(stage.details["names"], concepts, strict=True)), definitions)
 
     def __getitem__(self, name: str) -> Concept:
@@ -74,6 +78,15 @@ class Concepts(Mapping[str, Concept]):
     def weights(self) -> list[np.ndarray]:
         return [np.asarray(part, np.float32) for one in self.values() for part in astuple(one)]
 
+    def definitions_in(self, vocabulary: Vocabulary) -> dict[str, ConceptDefinition]:
+        """Those that it can state. A concept may have been kept while the captioner learnt another vocabulary."""
+        stated = {}
+        for name, definition in self.definitions.items():
+            with suppress(InputError):
+                class_findings(definition, vocabulary)
+                stated[name] = definition
+        return stated
+
     def scores(self, w: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame({name: one.scores(w) for name, one in self.items()}, index=range(len(w)))
 
@@ -87,3 +100,25 @@ class Concepts(Mapping[str, Concept]):
         if not amounts:
             raise InputError("Name at least one concept to move along.")
         return np.sum([amount * self[name].direction for name, amount in amounts.items()], axis=0)
+
+
+def class_findings(definition: ConceptDefinition, vocabulary: Vocabulary) -> tuple[set[str], set[str]]:
+    """The findings that are only negative, and those that are only positive."""
+    layer = next((layer for layer in vocabulary.layers if layer.name == definition.layer), None)
+    if layer is None:
+        names = ", ".join(layer.name for layer in vocabulary.layers)
+        raise InputError(f"the vocabulary has no layer '{definition.layer}', only {names}")
+
+    def matching(phrases: Sequence[str]) -> set[str]:
+        matched = set()
+        for phrase in phrases:
+            found = {name for name, parts in layer.findings.items() if phrase in (name, *parts)}
+            if not found:
+                raise InputError(
+                    f"'{phrase}' is no {layer.name} finding; the nearest is '{layer.nearest(phrase)}'"
+                )
+            matched |= found
+        return matched
+
+    negative, positive = matching(definition.negative), matching(definition.positive)
+    return negative - positive, positive - negative

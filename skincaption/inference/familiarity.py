@@ -9,10 +9,12 @@ from scipy.special import softmax
 
 from skincaption.data.faults import FAULTS, with_fault
 from skincaption.metrics.pixels import colour_and_texture
+from skincaption.slides.patches.presence import shows_epidermis
 from skincaption.store.bundle import Stage
 
 UNLIKE = "unlike the training images"
 TURNED = "not upright"
+NO_EPIDERMIS = "no epidermis"
 _FLAGS = [TURNED if fault == "turn" else f"{UNLIKE} in {fault}" for fault in FAULTS]
 # Tissue from another laboratory lies somewhat outside the training images, and must still be captioned.
 _MARGIN, _LEAST_DOUBT = 1.5, 0.9
@@ -114,6 +116,13 @@ class FirstFamiliarity:
 
 def familiarity_from(stage: Stage) -> Familiarity | FirstFamiliarity:
     return (FirstFamiliarity if len(stage.weights) == 4 else Familiarity)(*stage.weights)
+
+
+def with_missing_epidermis(flags: list[str | None], images: np.ndarray) -> list[str | None]:
+    """A turned or discoloured patch shows the judge no epidermis either, and keeps its own reason."""
+    is_open = [flag is None or flag.endswith("layout") for flag in flags]
+    is_missing = ~shows_epidermis(images) & is_open
+    return [NO_EPIDERMIS if missing else flag for flag, missing in zip(flags, is_missing, strict=True)]
 
 
 def _statistics(images: np.ndarray) -> np.ndarray:

@@ -15,11 +15,14 @@ from skincaption.inference.concept_fitting import Labelled, fit_concept
 from skincaption.inference.concepts import Concept, Concepts
 from skincaption.inference.edit import Edit
 from skincaption.inference.editing import edited
+from skincaption.inference.encoders import Encoder, EncoderLike
 from skincaption.inference.parts import Batch, Parts
 from skincaption.inference.similarity import nearest
 from skincaption.inference.text_space import TextSpace
 from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
 from skincaption.settings.config import Settings
+from skincaption.settings.schema import validated
+from skincaption.slides.settings import PatchSettings
 from skincaption.store.bundle import Bundle, read_bundle, refuse_to_replace, write_bundle
 from skincaption.store.locations import model_folder
 from skincaption.text.tokenizer import Tokenizer
@@ -35,6 +38,7 @@ class Model:
 
     Args:
         bundle: A stored model. Use one of the three functions above.
+        encoder: Its frozen encoder, opened, if it has one.
 
     Example:
         >>> model = sc.load()
@@ -44,8 +48,8 @@ class Model:
         ((1, 16, 16), (1, 512))
     """
 
-    def __init__(self, bundle: Bundle) -> None:
-        self.parts = Parts(bundle)
+    def __init__(self, bundle: Bundle, encoder: Encoder | None = None) -> None:
+        self.parts = Parts(bundle, encoder)
 
     def __repr__(self) -> str:
         return f"<skincaption.Model for {self.settings.data.image_size} px: {', '.join(self.stages)}>"
@@ -102,6 +106,11 @@ class Model:
     def notice(self) -> str:
         """The model's limits in one line. Its folder's README.md says more."""
         return self.parts.bundle.notice
+
+    @property
+    def patch_settings(self) -> PatchSettings:
+        """The field and framing of its training patches, for `extract_patches`. `describe` uses them."""
+        return validated(PatchSettings, self.parts.bundle.framing, "the framing in model.json")
 
     @property
     def vqvae(self) -> VQVAE:
@@ -205,7 +214,7 @@ class Model:
         return self.parts.collect(images, Batch.reconstructions)
 
     def embed(self, images: Images) -> np.ndarray:
-        """The latent vectors w, (n, 512).
+        """The latent vectors w, (n, 512). With a frozen encoder, the mean of its standardised features.
 
         Args:
             images: Patches.
@@ -314,19 +323,28 @@ class Model:
         self.parts.set_concepts(Concepts({**known, name: added}))
 
 
-def load(path: PathLike | None = None) -> Model:
+def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Model:
     """Open a model. No code is run from it.
 
     Args:
         path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
             from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption;
             "shipped-1" is that of the first release, and "shipped-2" will always be the present one.
+        encoder: For a model that was trained with one, as for `train`. Another is refused. It can be left out
+            if it is a download that this machine has, or a file of the same name beside or above the images.
 
     Example:
         >>> sc.load("run/model")
         <skincaption.Model for ... px: vqgan, ...>
     """
-    return Model(read_bundle(model_folder(path)))
+    bundle = read_bundle(model_folder(path))
+    if encoder is None:
+        return Model(bundle)
+    if "encoder" not in bundle.stages:
+        raise InputError("This model was not trained with an encoder, so it cannot use one.")
+    model = Model(bundle, Encoder(encoder, bundle.settings))
+    _ = model.parts.encoder  # refuses another now, and not at the first image
+    return model
 
 
 def as_model(model: Model | PathLike | None) -> Model:

@@ -62,8 +62,14 @@ def new_discriminator(settings: Settings) -> PatchGAN:
     )
 
 
-def new_captioner(settings: Settings, vocabulary_size: int) -> CaptionTransformer:
+def new_captioner(
+    settings: Settings, vocabulary_size: int, feature_width: int | None = None
+) -> CaptionTransformer:
     captioner, fine = settings.captioner, settings.fine
+    if feature_width:
+        sizes = captioner.model_dump(include=CAPTIONER_KEYS - {"mask_code_zero", "merge_codes"})
+        tokens = max(vocabulary_size, captioner.vocabulary_size)
+        return CaptionTransformer(1, tokens, code_width=1, feature_width=feature_width, **sizes)
     fine_codes = fine.codebook_size, fine.code_width, settings.fine_ratio
     return CaptionTransformer(
         settings.vqgan.codebook_size,

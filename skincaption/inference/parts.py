@@ -16,7 +16,13 @@ from skincaption.inference.captioning import Caption, Captioner
 from skincaption.inference.codes import Codes
 from skincaption.inference.concepts import Concepts
 from skincaption.inference.drawing import Drawing
-from skincaption.inference.familiarity import Familiarity, FirstFamiliarity, familiarity_from
+from skincaption.inference.encoders import Encoder, FittedEncoder, as_w
+from skincaption.inference.familiarity import (
+    Familiarity,
+    FirstFamiliarity,
+    familiarity_from,
+    with_missing_epidermis,
+)
 from skincaption.inference.latent_space import LatentSpace
 from skincaption.inference.networks import Network
 from skincaption.inference.painter import Painter
@@ -38,13 +44,26 @@ ORIGINS: WeakKeyDictionary[keras.Model, Bundle] = WeakKeyDictionary()
 class Parts:
     """What `Model`, the workflows and the recipes work with. Asking for an absent stage is a `ModelError`."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self.bundle, self.settings = bundle, bundle.settings
+    def __init__(self, bundle: Bundle, encoder: Encoder | None = None) -> None:
+        self.bundle, self.settings, self._given_encoder = bundle, bundle.settings, encoder
         self.batch_size = max(1, _BATCH_PIXELS // bundle.settings.data.image_size**2)
         self._networks: dict[str, keras.Model] = {}
 
     def __contains__(self, stage: str) -> bool:
         return stage in self.bundle.stages
+
+    @cached_property
+    def encoder(self) -> FittedEncoder:
+        return FittedEncoder(self.bundle.stage("encoder"), self.settings, self._given_encoder)
+
+    @property
+    def feature_width(self) -> int | None:
+        """Of the frozen encoder, if it has one."""
+        return self.bundle.stage("encoder").details["shape"][-1] if "encoder" in self else None
+
+    @property
+    def w_stage(self) -> str:
+        return "encoder" if "encoder" in self else "features"
 
     @cached_property
     def codes(self) -> Codes:
@@ -57,7 +76,9 @@ class Parts:
     @cached_property
     def captioner(self) -> Captioner:
         details = self.bundle.stage("captioner").details
-        network = self._restored("captioner", networks.new_captioner, len(details["tokens"]))
+        network = self._restored(
+            "captioner", networks.new_captioner, len(details["tokens"]), self.feature_width
+        )
         text = Tokenizer(details["tokens"]), self.vocabulary, details["sentences"]
         return Captioner(network, *text, self.settings.captioner, details.get("temperatures", {}))
 
@@ -121,6 +142,7 @@ class Parts:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
+        """The one that the model was trained with."""
         return self.bundle.vocabulary
 
     @property
@@ -172,7 +194,7 @@ class Parts:
                 )
         return replace(self.bundle, stages=stages)
 
-    def _restored(self, stage: str, new: Callable[..., Network], *sizes: int) -> Network:
+    def _restored(self, stage: str, new: Callable[..., Network], *sizes: int | None) -> Network:
         self._networks[stage] = networks.restored(self.bundle.stage(stage), new, self.settings, *sizes)
         ORIGINS[self._networks[stage]] = self.bundle
         return self._networks[stage]
@@ -191,12 +213,18 @@ class Batch:
         return np.asarray(self.parts.codes.features(self.pixels))
 
     @cached_property
+    def encoded(self) -> np.ndarray:
+        return self.parts.encoder.features(self.pixels, as_sequence(self.sources))
+
+    @cached_property
     def codes(self) -> np.ndarray:
         return np.asarray(self.parts.codes.quantize(self.features))
 
     @cached_property
     def view_codes(self) -> np.ndarray:
         """(n, views, rows, columns, ...). A view that is the image itself is not encoded again."""
+        if "encoder" in self.parts:
+            return self.encoded[:, None]
         seen = [
             self.parts.caption_codes(view, self.codes if np.array_equal(view, self.pixels) else None)
             for view in self.parts.views(self.pixels)
@@ -209,13 +237,17 @@ class Batch:
 
     @cached_property
     def w(self) -> np.ndarray:
+        if "encoder" in self.parts:
+            return as_w(self.encoded)
         return np.asarray(self.parts.latent_space.embed(self.features))
 
     @cached_property
     def flags(self) -> list[str | None]:
         if "familiarity" not in self.parts:
             return [None] * len(self.pixels)
-        return self.parts.familiarity.flags(self.pixels)
+        flags = self.parts.familiarity.flags(self.pixels)
+        needs_epidermis = self.parts.bundle.stage("familiarity").details.get("needs_epidermis")
+        return with_missing_epidermis(flags, self.pixels) if needs_epidermis else flags
 
     @cached_property
     def text_codes(self) -> np.ndarray:

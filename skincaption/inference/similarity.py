@@ -31,7 +31,7 @@ def nearest(parts: Parts, query: ImageLike, among: PathLike, count: int) -> pd.D
     else:
         w = parts.read_one(query).w
         stage, describe, distances = (
-            "features",
+            parts.w_stage,
             lambda batch: batch.w,
             lambda rows: np.linalg.norm(rows - w, axis=1),
         )
@@ -72,7 +72,7 @@ def _remembered(
 ) -> np.ndarray:
     """Kept by the images' content and the model's, so that a changed image or model never meets a stale row."""
     bundle = parts.current()
-    key = f"{manifest.resolve()} {bundle.stage('vqgan').digest} {bundle.stage(stage).record()} {bundle.settings}"
+    key = f"{manifest.resolve()} {bundle.stage(stage).record()} {bundle.settings}"
     path = (
         platformdirs.user_cache_path("skincaption")
         / f"similar-{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"

@@ -35,6 +35,10 @@ def feature_pyramid(
                 f"A weights file is for vgg16 or vgg19. For '{name}', name a preset folder instead."
             )
         network = _hub_backbone(name)
+        if not getattr(network, "pyramid_outputs", None):
+            raise InputError(
+                f"{name} has no pyramid of feature maps. Choose a convolutional network, such as a ResNet."
+            )
         outputs = list(network.pyramid_outputs.values())
     stem = [layer.output for layer in network.layers if with_stem and layer.name == "conv1_relu"]
     pyramid = keras.Model(network.input, stem + outputs[:blocks])
@@ -58,15 +62,30 @@ def keras_application(
 
 
 def image_vectors(name: str) -> Callable[[Tensor], Tensor]:
-    """One vector for each image: a DINOv2's class token, or the mean of a convolutional network's last block."""
-    if "dinov2" not in name.lower():
-        pyramid, normalise = feature_pyramid(name, None, None)
-        return lambda images: ops.mean(through([pyramid], normalise(images))[-1], axis=(1, 2))
-    network = _hub_backbone(name, image_shape=(*_DINO_SIZE, 3))
-    return lambda images: through(
-        [lambda batch: network({"images": batch})],
-        _for_hub(ops.image.resize(images, _DINO_SIZE, antialias=True)),
-    )[:, 0]
+    """One vector for each image: a transformer's class token, or the mean of a convolutional network's last block."""
+    grids = image_grids(name)
+
+    def vectors(images: Tensor) -> Tensor:
+        features = grids(images)
+        return features[:, 0] if len(features.shape) == 3 else ops.mean(features, axis=(1, 2))
+
+    return vectors
+
+
+def image_grids(name: str) -> Callable[[Tensor], Tensor]:
+    """A backbone's last features: a transformer's tokens, or a convolutional network's grid."""
+    network = _hub_backbone(name, **({"image_shape": (*_DINO_SIZE, 3)} if "dinov2" in name.lower() else {}))
+    inputs = keras.tree.flatten(network.input)
+    if len(inputs) != 1 or len(inputs[0].shape) != 4:
+        raise InputError(f"{name} does not take images alone. Choose a ResNet, a ViT or a DINOv2.")
+
+    def grids(images: Tensor) -> Tensor:
+        if inputs[0].shape[1]:
+            images = ops.image.resize(images, inputs[0].shape[1:3], antialias=True)
+        pixels = images if type(network).__name__ == "ViTBackbone" else _for_hub(images)
+        return through([lambda batch: network(keras.tree.pack_sequence_as(network.input, [batch]))], pixels)
+
+    return grids
 
 
 def _hub_backbone(name: str, **options: object) -> keras.Model:
@@ -76,16 +95,17 @@ def _hub_backbone(name: str, **options: object) -> keras.Model:
 
     progress.note(f"Loading {name}" + (" (downloaded on first use)" if name.startswith("hf://") else ""))
     try:
-        backbone = keras_nlp.models.Backbone.from_preset(name, **options)
+        return keras_nlp.models.Backbone.from_preset(name, **options)
     except Exception as error:  # the hub client and each converter have errors of their own
+        repository = name.removeprefix("hf://")
         raise InputError(
             f"Cannot load {name}: {error}\nCheck the name, or name a local preset folder."
+            + (
+                f" If this machine is offline, the download is missing: run `hf download {repository} --local-dir "
+                f"{Path(repository).name}` on another, copy that folder here, and name it."
+            )
+            * (repository != name)
         ) from error
-    if not getattr(backbone, "pyramid_outputs", None):
-        raise InputError(
-            f"{name} has no pyramid of feature maps. Choose a convolutional network, such as a ResNet."
-        )
-    return backbone
 
 
 def _for_vgg(images: Tensor) -> Tensor:

@@ -28,6 +28,8 @@ def grouped_mean(scores: np.ndarray, groups: Sequence[str] | np.ndarray) -> dict
         drawn = rng.integers(len(sums), size=len(sums))
         if (total := counts[drawn].sum(0)).all():
             means.append(np.mean(sums[drawn].sum(0) / total))
+    if len(means) < _RESAMPLES / 10:  # nearly every resample lacks some column
+        return {"value": value, "low": None, "high": None}
     low, high = np.quantile(means, [0.025, 0.975])
     return {"value": value, "low": float(low), "high": float(high)}
 
@@ -43,6 +45,16 @@ def weighted_kappa(truth: np.ndarray, predicted: np.ndarray, grades: int) -> flo
     ):
         return None
     return float(1 - np.mean((truth - predicted) ** 2) / by_chance)
+
+
+def calibration(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, float]:
+    """`error` is the expected calibration error, in ten bins of equal width."""
+    gaps = np.bincount(np.minimum(confidence * 10, 9).astype(int), confidence - is_right)
+    return {
+        "confidence": float(confidence.mean()),
+        "accuracy": float(is_right.mean()),
+        "error": float(np.abs(gaps).sum() / len(confidence)),
+    }
 
 
 def binary_scores(is_positive: np.ndarray, called_positive: np.ndarray) -> dict[str, float | None]:

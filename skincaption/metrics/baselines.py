@@ -1,34 +1,55 @@
 """What can be scored without a model. A model is only as good as its lead over these."""
 
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from PIL import Image
-from sklearn.metrics import pairwise_distances_argmin
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
 
-from skincaption.data.images import read_image
+from skincaption.data.images import ImageLike, read_image
 from skincaption.metrics.imageclef import imageclef_bleu
 from skincaption.text.tokens import UNKNOWN
 
-_THUMBNAIL = 16
+_THUMBNAIL, _STRENGTH = 16, 0.1
 _CONTEXT = 3
 _FIXED_CANDIDATES, _FIXED_REFERENCES = 300, 300
 
 Tokens = Sequence[int]
 
 
-def nearest_images(queries: Sequence[str], known: Sequence[str], size: int) -> np.ndarray:
-    """For each query, the index of the known image that is nearest at 16x16 pixels."""
+def thumbnails(images: Sequence[ImageLike], size: int) -> np.ndarray:
+    """Each image at 16x16 pixels, as one row."""
+    small = (
+        Image.fromarray(read_image(one, size)).resize((_THUMBNAIL,) * 2, Image.Resampling.BOX)
+        for one in images
+    )
+    return np.stack([np.asarray(picture, float).ravel() for picture in small])
 
-    def thumbnails(paths: Sequence[str]) -> np.ndarray:
-        small = (
-            Image.fromarray(read_image(p, size)).resize((_THUMBNAIL,) * 2, Image.Resampling.BOX)
-            for p in paths
-        )
-        return np.stack([np.asarray(picture, float).ravel() for picture in small])
 
-    return pairwise_distances_argmin(thumbnails(queries), thumbnails(known))
+def regressed_findings(
+    queries: np.ndarray, known: np.ndarray, findings: pd.DataFrame
+) -> list[dict[str, str]]:
+    """For each query, what a logistic regression for each layer says, which learnt from the `known` rows."""
+    layers = {}
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        for layer, stated in findings.items():
+            is_stated = (stated != "").to_numpy()
+            if stated[is_stated].nunique() > 1:
+                regression = make_pipeline(StandardScaler(), LogisticRegression(C=_STRENGTH, max_iter=300))
+                layers[layer] = (
+                    regression.fit(known[is_stated], stated[is_stated].to_numpy(str))
+                    .predict(queries)
+                    .tolist()
+                )
+            elif is_stated.any():
+                layers[layer] = [stated[is_stated].iloc[0]] * len(queries)
+    return [{layer: said[at] for layer, said in layers.items()} for at in range(len(queries))]
 
 
 def best_fixed_caption(captions: Sequence[str], words: int) -> str:

@@ -1,6 +1,6 @@
 """Scores of predicted captions against true ones, the same for a model and for a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sacrebleu import BLEU
 
-from skincaption.metrics.agreement import grouped_mean, weighted_kappa
+from skincaption.metrics.agreement import calibration, grouped_mean, weighted_kappa
 from skincaption.metrics.imageclef import imageclef_bleu
 from skincaption.text.vocabulary import Vocabulary
 
@@ -28,7 +28,7 @@ class CaptionScorer:
         self._layers = vocabulary.layers if vocabulary else ()
         self._parse = cache((vocabulary or Vocabulary.load()).parse)
         self._bleu = BLEU(lowercase=True, force=True, references=[self._truth])
-        self._true_findings = self._findings(truth)
+        self._true_findings = self.findings(truth)
 
     def scores(self, runs: Sequence[Texts]) -> dict[str, Any]:
         scores: dict[str, Any] = {}
@@ -38,6 +38,10 @@ class CaptionScorer:
                 layer.name: self._mean(right[:, at]) for at, layer in enumerate(self._layers)
             }
             scores["mean_accuracy"] = self._mean(right)
+            scores["balanced_accuracy"] = {
+                layer.name: self._mean(self._by_truth(right[:, at], layer.name))
+                for at, layer in enumerate(self._layers)
+            }
             scores["kappa"] = self._kappas(runs)
             scores["ungrammatical"] = float(np.mean([bool(self._parse(text).problems) for text in runs[0]]))
         return scores | {
@@ -48,14 +52,40 @@ class CaptionScorer:
 
     def lead(self, texts: Texts, runs: Sequence[Texts]) -> dict[str, Any]:
         """How far `texts` are ahead of `runs`, image by image."""
-        lead = {"imageclef_bleu": self._mean(self._imageclef([texts]) - self._imageclef(runs))}
+        lead: dict[str, Any] = {
+            "imageclef_bleu": self._mean(self._imageclef([texts]) - self._imageclef(runs))
+        }
         if self._layers:
-            lead["mean_accuracy"] = self._mean(self._right([texts]) - self._right(runs))
+            gains = self._right([texts]) - self._right(runs)
+            lead["accuracy"] = {layer.name: self._mean(gains[:, at]) for at, layer in enumerate(self._layers)}
+            lead["mean_accuracy"] = self._mean(gains)
         return lead
+
+    def by_finding(self, texts: Texts) -> dict[str, Any]:
+        """Per layer, each finding that is true or said anywhere, against all the others."""
+        said, results = self.findings(texts), dict[str, Any]()
+        for layer in self._layers:
+            truth, results[layer.name] = self._true_findings[layer.name], {}
+            for finding in (one for one in layer.findings if one in {*truth, *said[layer.name]}):
+                is_true, is_said = (truth == finding).to_numpy(), (said[layer.name] == finding).to_numpy()
+                results[layer.name][finding] = {
+                    "n": int(is_true.sum()),
+                    "sensitivity": self._mean(np.where(is_true, is_said, np.nan)),
+                    "specificity": self._mean(np.where(truth.notna() & ~is_true, ~is_said, np.nan)),
+                }
+        return results
+
+    def calibration(self, texts: Texts, confidence: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+        right, results = self._right([texts]) if self._layers else np.empty(0), {}
+        for at, layer in enumerate(self._layers):
+            stated = np.array([one.get(layer.name, np.nan) for one in confidence])
+            if (is_known := ~np.isnan(stated + right[:, at])).any():
+                results[layer.name] = calibration(stated[is_known], right[is_known, at])
+        return results
 
     def confusion(self, texts: Texts) -> dict[str, Any]:
         """Per layer, the findings that occur, and counts with a row for each true one."""
-        matrices, predicted = {}, self._findings(texts).fillna(NO_FINDING)
+        matrices, predicted = {}, self.findings(texts).fillna(NO_FINDING)
         for layer in self._layers:
             table = pd.crosstab(self._true_findings[layer.name], predicted[layer.name])
             labels = [name for name in (*layer.findings, NO_FINDING) if name in table.index or name in table]
@@ -64,21 +94,26 @@ class CaptionScorer:
                 matrices[layer.name] = {"labels": labels, "counts": counts.to_numpy().tolist()}
         return matrices
 
-    def _findings(self, texts: Texts) -> pd.DataFrame:
+    def findings(self, texts: Texts) -> pd.DataFrame:
+        """A column for each layer, with NaN where a text states none."""
         findings = [self._parse(text).findings for text in texts]
         return pd.DataFrame(findings, columns=[layer.name for layer in self._layers], dtype=object)
 
     def _right(self, runs: Sequence[Texts]) -> np.ndarray:
         """(images, layers): the share of runs that are right, or NaN where the truth is silent."""
-        right = np.mean([(self._findings(run) == self._true_findings).to_numpy() for run in runs], axis=0)
+        right = np.mean([(self.findings(run) == self._true_findings).to_numpy() for run in runs], axis=0)
         return np.where(self._true_findings.isna(), np.nan, right)
+
+    def _by_truth(self, scores: np.ndarray, layer: str) -> np.ndarray:
+        """A column for each true finding, with NaN in the rows of the others."""
+        return np.where(pd.get_dummies(self._true_findings[layer]).to_numpy(bool), scores[:, None], np.nan)
 
     def _imageclef(self, runs: Sequence[Texts]) -> np.ndarray:
         score = cache(imageclef_bleu)
         return np.mean([list(map(score, run, self._truth)) for run in runs], axis=0)
 
     def _kappas(self, runs: Sequence[Texts]) -> dict[str, float | None]:
-        kappas, predicted = {}, self._findings([text for run in runs for text in run])
+        kappas, predicted = {}, self.findings([text for run in runs for text in run])
         for layer in (layer for layer in self._layers if layer.graded):
             grade = {finding: list(layer.terms).index(parts[-1]) for finding, parts in layer.findings.items()}
             truth = np.tile(

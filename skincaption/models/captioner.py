@@ -1,7 +1,7 @@
 """The transformer from image codes to caption tokens (Thomas et al. 2022, figure 3)."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -39,6 +39,8 @@ class CaptionTransformer(Network):
             one code, an even number. Codes may then be (batch, rows, columns, 1 + that number squared): each
             code, and the fine ones under it row by row. It still reads codes alone, but grades them less well.
         fine_filters: Channels of the first convolution over the fine codes.
+        feature_width: If set, it reads no codes but another encoder's features: floats, (batch, rows, columns,
+            feature_width).
 
     Example:
         >>> captioner, codes = CaptionTransformer(blocks=1), np.zeros((2, 16, 16), np.int32)
@@ -61,6 +63,7 @@ class CaptionTransformer(Network):
         merge_codes: int = 1,
         fine_codes: tuple[int, int, int] | None = None,
         fine_filters: int = 32,
+        feature_width: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -71,11 +74,12 @@ class CaptionTransformer(Network):
         policy, sizes = self.dtype_policy, (width, feed_forward, heads, dropout)
         self.width, self.vocabulary_size, self.max_tokens = width, vocabulary_size, max_tokens
         self.mask_code_zero, self.code_width, self.merge_codes = mask_code_zero, code_width, merge_codes
+        self.feature_width = feature_width
 
         self.code_embedding = keras.layers.Embedding(
             codebook_size, code_width or width, trainable=code_width is None, dtype=policy
         )
-        is_projected = code_width is not None or merge_codes > 1
+        is_projected = code_width is not None or merge_codes > 1 or feature_width is not None
         self.code_projection = keras.layers.Dense(width, dtype=policy) if is_projected else None
         self.encoder_blocks = [TransformerEncoderBlock(*sizes, dtype=policy) for _ in range(blocks)]
         self.token_embedding = keras.layers.Embedding(vocabulary_size, width, dtype=policy)
@@ -94,7 +98,8 @@ class CaptionTransformer(Network):
         sequence = (None, None, self.width)
         self.code_embedding.build()
         if self.code_projection is not None:
-            self.code_projection.build((None, None, self.code_embedding.output_dim * self.merge_codes**2))
+            merged = self.code_embedding.output_dim * self.merge_codes**2
+            self.code_projection.build((None, None, self.feature_width or merged))
         for block in self.encoder_blocks:
             block.build(sequence)
         self.token_embedding.build()
@@ -116,7 +121,7 @@ class CaptionTransformer(Network):
         """
         if beams < 1:
             raise ValueError(f"beams must be at least 1, not {beams}.")
-        return self._search(as_codes(codes), beams=beams)
+        return self._search(codes if self.feature_width else as_codes(codes), beams=beams)
 
     def attention(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """Where the last block looks to predict each next token: (batch, length, encoder positions).
@@ -149,6 +154,19 @@ class CaptionTransformer(Network):
         return self.to_logits(hidden), scores
 
     def _encode(self, codes: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
+        hidden, allowed = (
+            self._from_features(codes, training) if self.feature_width else self._from_codes(codes)
+        )
+        hidden = self.dropout(hidden + self._positions(ops.arange(ops.shape(hidden)[1])), training=training)
+        for block in self.encoder_blocks:
+            hidden = block(hidden, allowed, training=training)
+        return hidden, allowed
+
+    def _from_features(self, features: Tensor, training: bool) -> tuple[Tensor, None]:
+        flat = ops.reshape(features, (-1, math.prod(features.shape[1:3]), self.feature_width))
+        return cast(keras.Layer, self.code_projection)(self.dropout(flat, training=training)), None
+
+    def _from_codes(self, codes: Tensor) -> tuple[Tensor, Tensor]:
         codes, cells = as_codes(codes), None
         if self.cells and len(codes.shape) == 4 and codes.shape[-1] == 1 + self.cells.ratio**2:
             codes, cells = codes[..., 0], self.cells(codes[..., 1:])
@@ -173,11 +191,7 @@ class CaptionTransformer(Network):
             hidden = self.code_projection(hidden)
         if cells is not None:
             hidden += ops.reshape(cells, (-1, *hidden.shape[1:]))
-        hidden = self.dropout(hidden + self._positions(ops.arange(ops.shape(hidden)[1])), training=training)
-        allowed = ops.not_equal(flat, 0)[:, None] if self.mask_code_zero else None
-        for block in self.encoder_blocks:
-            hidden = block(hidden, allowed, training=training)
-        return hidden, allowed
+        return hidden, ops.not_equal(flat, 0)[:, None] if self.mask_code_zero else None
 
     def recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
         """Internal: what each decoder block needs of the image, computed once for a whole search."""

@@ -178,6 +178,11 @@ class VQVAE(Network):
     def build(self, input_shape: Shape) -> None:
         self.quantizer.built = True
 
+    @property
+    def last_inputs(self) -> Any:
+        """Internal: the trainer calls the parts, and never the whole."""
+        return self.encoder.last_inputs
+
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         quantized = self.quantizer(self.encoder(images, training=training), training=training)
         return self.decoder(quantized, training=training)

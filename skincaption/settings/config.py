@@ -21,6 +21,7 @@ from skincaption.settings.sections import (
     ConceptSettings,
     DataSettings,
     DrawingSettings,
+    EncoderSettings,
     FamiliaritySettings,
     FeatureSettings,
     FineSettings,
@@ -35,6 +36,7 @@ class Settings(Section):
     """Decides initial weights, data order, augmentation and dropout, but not the splits."""
     data: DataSettings = DataSettings()
     runtime: RuntimeSettings = RuntimeSettings()
+    encoder: EncoderSettings = EncoderSettings()
     vqgan: VQGANSettings = VQGANSettings()
     fine: FineSettings = FineSettings()
     prior: PriorSettings = PriorSettings()
@@ -62,7 +64,7 @@ class Settings(Section):
 
     @property
     def captions_read_fine_codes(self) -> bool:
-        return bool(self.captioner.fine_filters) and self.fine_codes_fit
+        return bool(self.captioner.fine_filters) and self.fine_codes_fit and not self.encoder.enabled
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:

@@ -156,6 +156,13 @@ class VQGANSettings(Schedule):
         return self
 
 
+class EncoderSettings(Section):
+    enabled: bool = False
+    """A frozen encoder stands in for the VQ-GAN. `train --encoder` sets this."""
+    largest_grid: Annotated[int, Field(ge=1, le=32)] = 8
+    """A grid of features with a longer side is averaged down to this."""
+
+
 class FineSettings(Schedule):
     enabled: bool = False
     """Train the stages `fine`, `prior` and `drawing` when no stages are named."""
@@ -243,6 +250,8 @@ class CaptionerSettings(Schedule):
     """Bring each image to one mean stain before it is captioned, so that its laboratory matters less."""
     mirror: bool = False
     """Average a vocabulary's probabilities over each image and its mirror image, if `data.flips` allows."""
+    min_steps_per_epoch: Annotated[int, Field(ge=0, le=10000)] = 0
+    """Repeat a small training set until an epoch has so many steps."""
     sure_from: Annotated[float, Field(ge=0, le=1)] = 0.6
     """A finding whose calibrated probability is lower than this is marked as unsure."""
 

@@ -17,6 +17,7 @@ from skincaption.core.errors import InputError, ModelError
 from skincaption.settings.config import Settings
 from skincaption.store.card import model_card
 from skincaption.store.stages import KINDS, STAGES, parents
+from skincaption.store.subjects import Subjects
 from skincaption.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 1
@@ -61,7 +62,9 @@ class Stage:
 class Bundle:
     """`seen` has, for "train" and "validation", the start of each image file's SHA-256.
 
-    `notice` is the model's limits in one line. Without a `card`, one is made from the rest.
+    `notice` is the model's limits in one line. Without a `card`, one is made from the rest. `framing` has the
+    settings with which its patches were cut, as far as they are known. `history` says what its own run did: the
+    stages `trained`, on how many `train` and `validation` images, and the `parent_card` of a model that it tuned.
     """
 
     settings: Settings
@@ -69,8 +72,35 @@ class Bundle:
     seen: Mapping[str, Sequence[str]]
     notice: str = "For research, not diagnosis."
     card: str | None = None
+    subjects: Subjects = field(default_factory=dict)
+    framing: Mapping[str, Any] = field(default_factory=dict)
+    history: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        saved = [stage.details for stage in self.stages.values() if "vocabulary" in stage.details]
+        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
+
+    def index(self) -> dict[str, Any]:
+        """What `model.json` holds."""
+        return {
+            "format_version": FORMAT_VERSION,
+            "written_by": f"skincaption {__version__}",
+            "notice": self.notice,
+            **_stored_settings(self),
+            "stages": {name: stage.record() for name, stage in self.stages.items()},
+            "seen": self.seen,
+            "subjects": self.subjects,
+            "framing": self.framing,
+            "history": self.history,
+        }
 
     def stage(self, name: str) -> Stage:
+        if "encoder" in self.stages and KINDS[name].needs_vqgan:
+            raise ModelError(
+                f"This model reads images through the encoder {self.stages['encoder'].details['name']}. Codes, "
+                "pictures, edits and exports need a VQ-GAN: train a model without --encoder for those."
+            )
         if name not in self.stages:
             raise ModelError(
                 f"This model has no '{name}' stage. Add it with `skincaption train --stages {name}`."
@@ -90,14 +120,7 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
     for name, stage in bundle.stages.items():
         names.add(file := _file_name(name, stage.digest))
         write_weights(stage.weights, folder / file)
-    index = {
-        "format_version": FORMAT_VERSION,
-        "written_by": f"skincaption {__version__}",
-        "notice": bundle.notice,
-        **_stored_settings(bundle),
-        "stages": {name: stage.record() for name, stage in bundle.stages.items()},
-        "seen": bundle.seen,
-    }
+    index = bundle.index()
     files.write_text(folder / "model.json", json.dumps(index, indent=1))
     files.write_text(folder / "README.md", bundle.card or model_card(bundle.settings, index))
     for name in STAGES:
@@ -144,7 +167,11 @@ def read_bundle(folder: Path) -> Bundle:
         readme = folder / "README.md"
         card = readme.read_text("utf-8", errors="replace") if readme.is_file() else None
         seen = {split: list(index["seen"][split]) for split in ("train", "validation")}
-        return Bundle(settings, stages, seen, str(index.get("notice", Bundle.notice)), card)
+        subjects = {str(salt): [*map(str, hashes)] for salt, hashes in index.get("subjects", {}).items()}
+        records = (dict(index.get(key, {})) for key in ("framing", "history"))
+        return Bundle(
+            settings, stages, seen, str(index.get("notice", Bundle.notice)), card, subjects, *records
+        )
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         fault = f"the key {error} is missing or unknown" if isinstance(error, KeyError) else error
         raise ModelError(
@@ -166,7 +193,11 @@ def _stored_settings(bundle: Bundle) -> dict[str, Any]:
 
     The sections of stages that it lacks serve only as defaults for training those stages later.
     """
-    values = bundle.settings.model_dump(mode="json", exclude_defaults=True, exclude={"runtime"})
+    unwanted: dict[str, Any] = {
+        "runtime": True,
+        "data": {"vocabulary"},
+    }  # its stages hold the vocabulary itself
+    values = bundle.settings.model_dump(mode="json", exclude_defaults=True, exclude=unwanted)
     unused = {name: values.pop(name) for name in STAGES if name in values and name not in bundle.stages}
     return {"settings": values, "unused_settings": unused}
 

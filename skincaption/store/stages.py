@@ -15,6 +15,7 @@ class StageKind:
         needs_captions: It learns from captions.
         needs_findings: Those must keep to the vocabulary.
         needs_patches: It learns from images at `data.image_size`, and from their mirror images.
+        needs_vqgan: It makes or serves pictures, which a frozen encoder cannot.
         is_default: Whether it is trained when no stages are named, under given settings.
     """
 
@@ -23,6 +24,7 @@ class StageKind:
     needs_captions: bool = False
     needs_findings: bool = False
     needs_patches: bool = True
+    needs_vqgan: bool = False
     is_default: Callable[[Settings], bool] = lambda _: True
 
 
@@ -30,24 +32,34 @@ def _has_fine_codes(settings: Settings) -> bool:
     return settings.fine.enabled and settings.fine_codes_fit
 
 
+def _source(settings: Settings, otherwise: str) -> str:
+    return "encoder" if settings.encoder.enabled else otherwise
+
+
 # In training order.
 KINDS = {
-    "vqgan": StageKind(),
-    "fine": StageKind(is_default=_has_fine_codes),
+    "encoder": StageKind(
+        details=("kind", "name", "shape"), is_default=lambda settings: settings.encoder.enabled
+    ),
+    "vqgan": StageKind(needs_vqgan=True),
+    "fine": StageKind(needs_vqgan=True, is_default=_has_fine_codes),
     "captioner": StageKind(
-        lambda settings: ["vqgan", *["fine"] * settings.captions_read_fine_codes],
+        lambda settings: [_source(settings, "vqgan"), *["fine"] * settings.captions_read_fine_codes],
         ("tokens", "vocabulary", "sentences"),
         needs_captions=True,
     ),
-    "features": StageKind(lambda _: ["vqgan"]),
-    "concepts": StageKind(lambda _: ["features"], ("names",), needs_captions=True, needs_findings=True),
+    "features": StageKind(lambda _: ["vqgan"], needs_vqgan=True),
+    "concepts": StageKind(
+        lambda settings: [_source(settings, "features")], ("names",), needs_captions=True, needs_findings=True
+    ),
     "familiarity": StageKind(),
-    "prior": StageKind(lambda _: ["vqgan", "fine"], is_default=_has_fine_codes),
+    "prior": StageKind(lambda _: ["vqgan", "fine"], needs_vqgan=True, is_default=_has_fine_codes),
     "drawing": StageKind(
         lambda _: ["vqgan"],
         ("words", "vocabulary"),
         needs_captions=True,
         needs_findings=True,
+        needs_vqgan=True,
         is_default=_has_fine_codes,
     ),
     "arae": StageKind(

@@ -71,6 +71,12 @@ class Tokenizer:
         )
         return cls(list(dict.fromkeys(learnt)))
 
+    def grown(self, captions: Sequence[str], size: int, whole_words: Sequence[str]) -> "Tokenizer":
+        """Internal: with what `learn` would add. Every token keeps its id."""
+        if {word for text in (*captions, *whole_words) for word in whole_tokens(text)} <= set(self.tokens):
+            return self
+        return Tokenizer(list(dict.fromkeys([*self.tokens, *self.learn(captions, size, whole_words).tokens])))
+
     def split(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's token ids, with no start or end.
 

@@ -4,7 +4,7 @@ import difflib
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,9 @@ from skincaption.settings.schema import Section, read_toml, validated
 
 MAX_FINDINGS = 500
 _ABSENT = "is not described"
+_SKIN = Path(__file__).with_name("skin_vocabulary.toml")
+# Words that are less like the nearest finding than this are something new, and not a slip of the hand.
+_TYPO_LIKENESS = 0.7
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -39,6 +42,10 @@ _Words = tuple[str, ...]
 def _words(text: str) -> _Words:
     """Case, spacing, hyphens and commas carry no meaning here; signs such as '?' and '+' do."""
     return tuple(re.findall(r"\w+|[^\w\s,\-\u2010-\u2015]", text.casefold()))
+
+
+def _is_like(text: str, known: str) -> bool:
+    return difflib.SequenceMatcher(None, text[:200], known.casefold()).ratio() >= _TYPO_LIKENESS
 
 
 def _after(prefix: _Words, words: _Words) -> _Words | None:
@@ -122,10 +129,15 @@ class TissueLayer(Section):
 
 @dataclass(frozen=True)
 class ParsedCaption:
-    """The findings that a caption states, by layer, and what in it lies outside the vocabulary."""
+    """The findings that a caption states, by layer, and what in it lies outside the vocabulary.
+
+    `new_words` has the layer and the words of each finding that is unknown and no typo. For a sentence of no
+    layer, it has "" and that sentence.
+    """
 
     findings: dict[str, str]
     problems: tuple[str, ...]
+    new_words: tuple[tuple[str, str], ...] = ()
 
 
 class Vocabulary(Section):
@@ -152,7 +164,7 @@ class Vocabulary(Section):
         Args:
             path: By default, the skin vocabulary of Thomas et al.
         """
-        file = Path(__file__).with_name("skin_vocabulary.toml") if path is None else Path(path)
+        file = _SKIN if path is None else Path(path)
         return validated(cls, read_toml(file), str(file))
 
     def parse(self, caption: str) -> ParsedCaption:
@@ -162,26 +174,45 @@ class Vocabulary(Section):
             caption: In any case and spacing. A layer that is described twice, differently, gets no finding.
         """
         stated: dict[str, list[str]] = {layer.name: [] for layer in self.layers}
-        mentioned, problems = set(), []
+        mentioned, problems, new_words = set(), [], []
         for sentence in re.split(r"[.;]|\n(?=\s*(?i:the)\b)", caption):
             if not (words := _words(sentence)):
                 continue
             layer, phrase = self._subject_and_phrase(words)
             if layer is None:
-                problems.append(f"'{sentence.strip()}' does not begin like '{self._nearest_opening(words)}'")
+                nearest = self._nearest_opening(words)
+                problems.append(f"'{sentence.strip()}' does not begin like '{nearest}'")
+                if not _is_like(" ".join(words[: len(_words(nearest))]), nearest):
+                    new_words.append(("", sentence.strip()))
                 continue
             mentioned.add(layer.name)
             if finding := layer.match(phrase):
                 stated[layer.name].append(finding)
+            elif _is_like(text := " ".join(phrase), nearest := layer.nearest(text)):
+                problems.append(f"'{text}' is no {layer.name} finding; the nearest is '{nearest}'")
             else:
-                text = " ".join(phrase)
-                problems.append(
-                    f"'{text}' is no {layer.name} finding; the nearest is '{layer.nearest(text)}'"
-                )
+                problems.append(f"'{text}' is no {layer.name} finding")
+                new_words += [(layer.name, text)] * bool(text)
         problems += [f"the {name} is described twice" for name, found in stated.items() if len(found) > 1]
         problems += [f"the {name} {_ABSENT}" for name in stated if name not in mentioned]
         findings = {name: found[0] for name, found in stated.items() if len(set(found)) == 1}
-        return ParsedCaption(findings, tuple(problems))
+        return ParsedCaption(findings, tuple(problems), tuple(new_words) if mentioned else ())
+
+    def how_to_add(self, new_words: Sequence[tuple[str, str]]) -> list[str]:
+        """Internal: one line of advice for the `new_words` of parsed captions, if there are any."""
+        additions = [
+            f'`"{words}" = "shows"` under the [layers.terms] of {layer}'
+            if layer
+            else f"a [[layers]] table with a name, a subject and terms for '{words[:60]}'"
+            for layer, words in list(
+                {(layer, layer and words): (layer, words) for layer, words in new_words}.values()
+            )[:3]
+        ]
+        source = _SKIN if self == self.load() else "your vocabulary file"
+        return [
+            f"to teach a model what the vocabulary lacks, add {', and '.join(additions)} to a copy of {source}, and "
+            'name the copy in a --config file, as `data.vocabulary = "copy.toml"`'
+        ] * bool(additions)
 
     def stated_in(self, caption: str) -> dict[str, str]:
         """Internal: the findings of a request, which may leave layers out but must have no other fault."""

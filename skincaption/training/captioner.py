@@ -19,7 +19,9 @@ class CaptionTrainer(Trainer):
     words, so it is far higher than the share of generated captions that are right.
 
     Args:
-        captioner: The network. Codes are (batch, rows, columns) and tokens (batch, length), both integers.
+        captioner: The network. Codes are (batch, rows, columns) and tokens (batch, length), both integers. A batch
+            may have a third member, booleans (batch, length - 1, vocabulary_size): next tokens to leave out of
+            the softmax, so that training does not make them less likely.
         seed: Decides dropout.
 
     Example:
@@ -50,8 +52,11 @@ class CaptionTrainer(Trainer):
     def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         return self._log(token_count(data[1]), **self._sums(*data, training=False))
 
-    def _sums(self, codes: Tensor, tokens: Tensor, training: bool) -> dict[str, Tensor]:
+    def _sums(
+        self, codes: Tensor, tokens: Tensor, spared: Tensor = None, *, training: bool
+    ) -> dict[str, Tensor]:
         logits, targets = self.captioner((codes, tokens[:, :-1]), training=training), tokens[:, 1:]
+        logits = logits if spared is None else tf.where(spared, -1e4, logits)
         is_right = (tf.argmax(logits, -1, targets.dtype) == targets) & (targets > UNKNOWN)
         return {
             "loss": caption_loss(targets, logits),

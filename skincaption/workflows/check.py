@@ -1,36 +1,56 @@
 """`skincaption.check`: everything about a manifest that can be known before training."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from skincaption.core import progress
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import Manifest, listed, read_manifest
-from skincaption.settings.config import Settings, resolve_settings
+from skincaption.inference.encoders import EncoderLike
+from skincaption.settings.config import Settings
 from skincaption.text.vocabulary import Vocabulary
+from skincaption.workflows.train.folder import Origin
+from skincaption.workflows.train.forecast import announce
+from skincaption.workflows.train.request import read_request
+
+if TYPE_CHECKING:
+    from skincaption.inference.model import Model
 
 
-def check(manifest: PathLike, config: PathLike | Mapping[str, Any] | None = None) -> pd.DataFrame:
+def check(
+    manifest: PathLike,
+    config: PathLike | Mapping[str, Any] | None = None,
+    start_from: "Model | PathLike | None" = None,
+    stages: Sequence[str] | str | None = None,
+    encoder: EncoderLike | None = None,
+) -> pd.DataFrame:
     """Validate a manifest and its images, and count images and findings per split.
 
-    Faults raise one `InputError` that lists them all; warnings go to standard error.
+    Faults raise one `InputError` that lists them all. Warnings go to standard error, with what training would
+    lose or could not learn.
 
     Args:
         manifest: A CSV or .xlsx file with an `image` column.
         config: As for `train`. It can name another vocabulary or split seed.
+        start_from, stages, encoder: As for `train`.
 
     Example:
         >>> int(sc.check("data/manifest.csv").loc["all", "images"].sum())
         60
     """
-    return check_with(manifest, resolve_settings(config=config)).counts()
+    request = read_request(Origin.now(), None, config, stages, None, start_from, encoder)
+    data = check_with(manifest, request.settings, request.vocabulary)
+    is_for_a_run = any(option is not None for option in (start_from, stages, encoder))
+    announce(data, request, request.stages_for(data) if is_for_a_run else ["captioner"])
+    return data.counts()
 
 
-def check_with(path: PathLike, settings: Settings, vocabulary: Vocabulary | None = None) -> Manifest:
-    vocabulary = vocabulary or Vocabulary.load(settings.data.vocabulary)
-    manifest = read_manifest(path, vocabulary, settings.data.split_seed, decode_images=True)
+def check_with(
+    path: PathLike, settings: Settings, vocabulary: Vocabulary, keep_splits: bool = True
+) -> Manifest:
+    manifest = read_manifest(path, vocabulary, settings.data.split_seed, True, keep_splits)
     if manifest.warnings:
         progress.note(f"Warnings for {path}:{listed(manifest.warnings)}")
     return manifest

@@ -163,7 +163,10 @@ class _Explorer:
         """Each concept moves the test image nearest its boundary, which leaves room in both directions."""
         model, images, findings = self.model, {}, {}
         rows = self.tested[:200]
-        latents, definitions = model.embed(list(rows["path"])), model.parts.concepts.definitions
+        latents, definitions = (
+            model.embed(list(rows["path"])),
+            model.parts.concepts.definitions_in(self.manifest.vocabulary),
+        )
         for name, concept in model.concepts.items():
             distances = np.abs(concept.scores(latents))
             if name in definitions:  # of an image in neither class, the score says little

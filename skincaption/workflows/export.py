@@ -49,6 +49,8 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
         raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
     parts = as_model(model).parts
+    if "encoder" in parts:
+        parts.bundle.stage("vqgan")
     bundle = parts.current()
     module, graphs, endpoints = tf.Module(), {}, _endpoints(parts)
     if not endpoints:

@@ -63,9 +63,8 @@ def test_a_reloaded_trainer_goes_on_and_its_network_exports(tmp_path):
     assert not np.array_equal(copy.vqvae.get_weights()[0], trainer.vqvae.get_weights()[0])
     copy.vqvae.export(tmp_path / "saved", verbose=False)
     pixels = (images / 127.5 - 1).astype("float32")
-    np.testing.assert_allclose(
-        tf.saved_model.load(tmp_path / "saved").serve(pixels), copy.vqvae(pixels), atol=1e-5
-    )
+    saved = tf.saved_model.load(tmp_path / "saved")
+    np.testing.assert_allclose(saved.serve(pixels), copy.vqvae(pixels), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -80,4 +79,5 @@ def test_a_network_exports_once_it_has_been_used(network, inputs, tmp_path):
     network = network()
     expected = network(inputs)
     network.export(tmp_path, verbose=False)
-    np.testing.assert_allclose(tf.saved_model.load(tmp_path).serve(inputs), expected, atol=1e-5)
+    saved = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(saved.serve(inputs), expected, atol=1e-5)

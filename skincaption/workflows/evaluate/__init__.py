@@ -1,6 +1,7 @@
 """`skincaption.evaluate`: what a model does on a manifest, always beside what no model at all would do."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,12 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
 from skincaption.inference.model import Model, as_model
-from skincaption.workflows.evaluate.captions import evaluate_captions
+from skincaption.workflows.evaluate.captions import caption_scores, prediction_table, scorer_for
 from skincaption.workflows.evaluate.generated import evaluate_generated
 from skincaption.workflows.evaluate.images import FeatureNetwork, evaluate_images
 from skincaption.workflows.evaluate.latents import evaluate_concepts
-from skincaption.workflows.evaluate.selection import select
+from skincaption.workflows.evaluate.predictions import Predictions, add_baselines, predict
+from skincaption.workflows.evaluate.selection import Selection, select
 from skincaption.workflows.evaluate.summary import evaluation_text
 
 FORMAT_VERSION = 1
@@ -24,7 +26,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """What `evaluate` returns. Printed, it gives the tables.
+    """What `evaluate` and `crossval` return. Printed, it gives the tables.
 
     Args:
         results: What `evaluation.json` holds.
@@ -32,8 +34,8 @@ class Evaluation:
 
     Example:
         >>> evaluation = sc.evaluate("data/manifest.csv", "run/model", split="validation")
-        >>> evaluation.results["split"], list(evaluation.predictions)
-        ('validation', ['image', 'group', 'caption', 'transformer', 'arae'])
+        >>> evaluation.results["split"], list(evaluation.predictions)[-3:]
+        ('validation', ['dermis_truth', 'dermis_finding', 'dermis_probability'])
     """
 
     results: dict[str, Any]
@@ -45,22 +47,25 @@ class Evaluation:
 
 def evaluate(
     manifest: PathLike,
-    model: Model | PathLike | None = None,
+    model: Model | PathLike | Sequence[Model | PathLike] | None = None,
     split: str = "test",
     out: PathLike | None = None,
     features: str = "texture",
     features_weights_file: PathLike | None = None,
+    include_seen: bool = False,
 ) -> Evaluation:
     """Measure captions, reconstructions and concepts.
 
     Args:
         manifest: The images and their true captions.
-        model: A `Model`, or a name for `load`. By default the shipped one.
+        model: A `Model`, or a name for `load`. By default the shipped one. With a list of two, the second's
+            captions are scored on the same images, and the paired difference is given.
         split: "test", "validation", "train", or "all" for a manifest of new data.
         out: A folder for the table, the JSON, the predictions and the figures.
         features: What the Fréchet and kernel distances compare: "texture", which needs no download;
             "inception", which makes them FID and KID; or a keras-hub backbone, "hf://...".
         features_weights_file: Keras's InceptionV3 weights without the top, instead of the download.
+        include_seen: Also score slides and patients that the model has met, with a note.
 
     Example:
         >>> print(sc.evaluate("data/manifest.csv", "run/model"))
@@ -68,10 +73,15 @@ def evaluate(
     """
     if out is not None and Path(out).is_file():
         raise InputError(f"{out} is a file. Name a folder for the results.")
-    model = as_model(model)
-    selection = select(manifest, model, split)
+    given: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if len(given) not in (1, 2):
+        raise InputError(f"Give one model, or two to compare, not {len(given)}.")
+    models = [*map(as_model, given)]
+    for one in models * (len(models) == 2):
+        one.parts.reader()
+    model, selection = models[0], select(manifest, models, split, include_seen)
     network = FeatureNetwork(features, features_weights_file)
-    captions, predictions = evaluate_captions(model, selection)
+    captions, comparison, predictions = _captions(models, selection)
     results = {
         "format_version": FORMAT_VERSION,
         "split": selection.split,
@@ -79,17 +89,43 @@ def evaluate(
         "groups": selection.rows["group"].nunique(),
         "notes": selection.notes,
         "captions": captions,
+        "comparison": comparison,
         "images": evaluate_images(model, selection, network) if "vqgan" in model.stages else None,
         "generated": evaluate_generated(model, selection, network) if "prior" in model.stages else None,
         "concepts": evaluate_concepts(model, selection) if "concepts" in model.stages else None,
     }
     evaluation = Evaluation(results, predictions)
     if out is not None:
-        _write(evaluation, Path(out))
+        write_evaluation(evaluation, Path(out))
     return evaluation
 
 
-def _write(evaluation: Evaluation, folder: Path) -> None:
+def _captions(models: list[Model], selection: Selection) -> tuple[Any, Any, pd.DataFrame]:
+    """The first model's scores, the second's beside them, and the table of both."""
+    manifest, rows = selection.manifest, selection.captioned
+    if rows.empty or not models[0].parts.methods:
+        return None, None, prediction_table(manifest, rows, Predictions())
+    first, known = predict(models[0], manifest, rows), selection.training.query("caption != ''")
+    if known.empty:
+        selection.notes.append(
+            "with no training captions, the commonest caption is taken from the scored images"
+        )
+    add_baselines(first, models[0], manifest, rows, known)
+    scores, table = caption_scores(manifest, rows, first), prediction_table(manifest, rows, first)
+    if len(models) == 1:
+        return scores, None, table
+    second, scorer = predict(models[1], manifest, rows), scorer_for(manifest, rows)
+    ours, theirs = (next(iter(one.methods.values())) for one in (first, second))
+    comparison = {
+        "first": scorer.scores([ours]),
+        "second": scorer.scores([theirs]),
+        "difference": scorer.lead(theirs, [ours]),
+    }
+    other = prediction_table(manifest, rows, second, "_2")
+    return scores, comparison, table.join(other.drop(columns=table.columns, errors="ignore"))
+
+
+def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
     from skincaption import report
     from skincaption.report.style import save
 

@@ -11,7 +11,10 @@ from skincaption.workflows.evaluate.selection import Selection
 
 def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
     """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
-    manifest, definitions = selection.manifest, model.parts.concepts.definitions
+    manifest, definitions = (
+        selection.manifest,
+        model.parts.concepts.definitions_in(selection.manifest.vocabulary),
+    )
     results: dict[str, Any] = {name: {} for name in definitions}
     # Someone who tunes on the validation split must not be shown the test split.
     order = list(selection.splits)

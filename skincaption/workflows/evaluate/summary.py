@@ -5,14 +5,22 @@ from typing import Any
 
 import pandas as pd
 
+_HEADLINES = {"mean_accuracy": "mean accuracy", "imageclef_bleu": "ImageCLEF"}
 _ROUTES = {"fine": "fine codes", "vqgan": "VQ-GAN", "features": "feature autoencoder"}
 
 
 def evaluation_text(results: Mapping[str, Any]) -> str:
-    heading = f"Split '{results['split']}': {results['n']} images in {results['groups']} independent groups."
+    kind = (
+        f"Cross-validation in {results['folds']} folds"
+        if "folds" in results
+        else f"Split '{results['split']}'"
+    )
+    heading = f"{kind}: {results['n']} images in {results['groups']} independent groups."
     parts = ["\n".join([heading, *(f"Note: {note}." for note in results["notes"])])]
     if results["captions"]:
         parts += _captions(results["captions"])
+    if results.get("comparison"):
+        parts.append(_comparison(results["comparison"]))
     if results["images"]:
         parts.append(_images(results["images"]))
     if results["generated"]:
@@ -34,6 +42,14 @@ def _captions(captions: Mapping[str, Any]) -> Iterator[str]:
                 for name, scores in methods.items()
             },
         )
+        yield _table(
+            "Balanced accuracy in %: the mean sensitivity over a layer's true findings",
+            {
+                name: {layer: _interval(score) for layer, score in scores["balanced_accuracy"].items()}
+                for name, scores in methods.items()
+            },
+        )
+        yield from _findings(*next(iter(methods.items())))
     yield _table(
         f"Text scores in %. Of the true captions, {_percent(captions['distinct_true'])} are distinct. The token "
         "score is teacher-forced, as in\nThomas et al., and counts template words: it is not caption accuracy.",
@@ -48,13 +64,48 @@ def _captions(captions: Mapping[str, Any]) -> Iterator[str]:
             for name, scores in methods.items()
         },
     )
-    labels = {"mean_accuracy": "mean accuracy", "imageclef_bleu": "ImageCLEF"}
+    leads = {}
+    for name, scores in methods.items():
+        if "lead_over_shuffled" in scores:
+            leads[f"{name} over shuffled images"] = scores["lead_over_shuffled"]
+            leads |= {f"{name} over {other}": lead for other, lead in scores["lead_over_baselines"].items()}
     yield _table(
-        "Lead over the same model on shuffled images, in points",
+        "Lead in points, image by image. If its interval holds 0, no lead is shown.",
         {
-            name: {label: _interval(lead[key]) for key, label in labels.items() if key in lead}
-            for name, scores in methods.items()
-            if (lead := scores.get("lead_over_shuffled"))
+            name: {label: _interval(lead[key]) for key, label in _HEADLINES.items() if key in lead}
+            for name, lead in leads.items()
+        },
+    )
+
+
+def _findings(method: str, scores: Mapping[str, Any]) -> Iterator[str]:
+    yield _table(
+        f"Each finding against the rest of its layer, in % ({method})",
+        {
+            f"{layer}: {finding}": {"n": one["n"]}
+            | {key: _interval(one[key]) for key in ("sensitivity", "specificity")}
+            for layer, findings in scores["findings"].items()
+            for finding, one in findings.items()
+        },
+    )
+    if scores["calibration"]:
+        yield _table(
+            f"Calibration in % ({method}): the mean probability of the chosen finding, and the expected error",
+            {
+                layer: {key: _percent(share) for key, share in one.items()}
+                for layer, one in scores["calibration"].items()
+            },
+        )
+
+
+def _comparison(comparison: Mapping[str, Any]) -> str:
+    names = {"first": "first model", "second": "second model", "difference": "second less first"}
+    return _table(
+        "The two models on the same images, in %. All other tables are of the first.",
+        {
+            names[key]: {layer: _interval(score) for layer, score in scores.get("accuracy", {}).items()}
+            | {label: _interval(scores[key]) for key, label in _HEADLINES.items() if key in scores}
+            for key, scores in comparison.items()
         },
     )
 

@@ -47,7 +47,7 @@ def embeddings(model: "Model", paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     for path in paths:
         with suppress(InputError):
             thumbnails[path] = read_image(path, _THUMBNAIL_PX).ravel().astype(np.float32)
-    if thumbnails and "features" in model.stages:
+    if thumbnails and model.parts.w_stage in model.parts:
         return dict(zip(thumbnails, model.embed(list(thumbnails)), strict=True))
     return thumbnails
 

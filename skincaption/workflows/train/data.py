@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sized
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -30,11 +30,40 @@ class Copying(Protocol):
     def augmentation(self) -> str: ...
 
 
+class Column(Protocol):
+    """Rows that are read when an array of row numbers asks for them."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, indices: np.ndarray, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Those rows of a column that `numbers` lists, after `change`."""
+
+    column: Any
+    numbers: np.ndarray
+    change: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.change(self.column[self.numbers[indices]])
+
+
 class RunData:
     """`rows` is always a selection from `RunData.rows`. Training rows are followed by their mirror images, if
-    `flips` and the settings allow that, and by the augmented `copies` that a stage's settings ask for."""
+    `flips` and the settings allow that, and by the augmented `copies` that a stage's settings ask for.
 
-    def __init__(self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers) -> None:
+    If the cache `is_shared` by runs that split one manifest differently, each result is derived for all its rows.
+    """
+
+    def __init__(
+        self, manifest: Manifest, settings: Settings, cache: Path, workers: Workers, is_shared: bool = False
+    ) -> None:
+        self._is_shared = is_shared
         self.manifest, self._settings, self._cache, self._workers = manifest, settings, cache, workers
 
     def rows(self, split: str, captioned: bool = False) -> pd.DataFrame:
@@ -68,8 +97,28 @@ class RunData:
         function: Callable[..., np.ndarray],
         copies: Copying | None = None,
         flips: bool = True,
-    ) -> Stacked:
+    ) -> Column:
         """`function` of each batch of `images`. `digest` identifies the weights behind it."""
+        if not self._is_shared:
+            return self._derived(name, rows, digest, function, copies, flips)
+        every = self.manifest.rows.assign(split="train").sort_values("image")
+        every = every[(every["caption"] != "") | (rows["caption"] == "").any()]
+        stacked, places = (
+            self._derived(name, every, digest, function, copies, flips),
+            every.index.get_indexer(rows.index),
+        )
+        count = len(stacked.files) if (rows["split"] == "train").all() else 1
+        return Rows(stacked, (len(every) * np.arange(count)[:, None] + places).ravel())
+
+    def _derived(
+        self,
+        name: str,
+        rows: pd.DataFrame,
+        digest: str,
+        function: Callable[..., np.ndarray],
+        copies: Copying | None,
+        flips: bool,
+    ) -> Stacked:
         images, files = self.images(rows, copies, flips), []
         for copy, numbers in enumerate(batches(np.arange(len(images)), len(rows))):
             results = (np.asarray(function(images[part])) for part in batches(numbers, _BATCH))

@@ -30,6 +30,10 @@ class Origin:
     presets: dict[str, dict[str, Any]]
     shipped: str
 
+    @classmethod
+    def now(cls) -> "Origin":
+        return cls({name: _changes(resolve_settings(name)) for name in presets()}, LATEST_SHIPPED)
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -38,7 +42,7 @@ class RunFolder:
     def origin(self) -> Origin:
         path = self.path / "run.json"
         if not path.is_file():
-            return Origin({name: _changes(resolve_settings(name)) for name in presets()}, LATEST_SHIPPED)
+            return Origin.now()
         index = read_index(path, FORMAT_VERSION)
         if index["format_version"] == 1:  # only `small` has changed since, and the first shipped model has it
             return Origin({"small": _changes(read_bundle(FIRST_SHIPPED).settings)}, "shipped-1")

@@ -4,25 +4,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import keras
 import numpy as np
 import pandas as pd
 
-from skincaption.core.batches import batches
+from skincaption.core.batches import batches, map_batches
 from skincaption.core.errors import InputError
 from skincaption.inference import networks
+from skincaption.inference.encoders import Encoder, as_w
 from skincaption.inference.networks import Network
 from skincaption.inference.parts import Parts
 from skincaption.layers._backend import Tensor
 from skincaption.settings.config import Settings
 from skincaption.settings.sections import Schedule
 from skincaption.store.bundle import Stage
-from skincaption.training.examples import Examples, Stacked
+from skincaption.training.examples import Examples
 from skincaption.training.loop import Loop
 from skincaption.training.trainer import Trainer
 from skincaption.training.workers import Workers
-from skincaption.workflows.train.data import Copying, RunData
+from skincaption.workflows.train.data import Column, Copying, Rows, RunData
 
 SPLITS = ("train", "validation")
 _BATCH = 32
@@ -38,6 +40,7 @@ class Job:
     start: Stage | None
     workers: Workers
     folder: Path
+    encoder: Encoder | None = None
 
     @contextmanager
     def scope(self, precision: str = "float32") -> Iterator[None]:
@@ -46,12 +49,33 @@ class Job:
         with networks.precision(precision), self.workers.strategy.scope():
             yield
 
-    def features(self, rows: pd.DataFrame, copies: Copying | None = None, flips: bool = True) -> Stacked:
+    def features(self, rows: pd.DataFrame, copies: Copying | None = None, flips: bool = True) -> Column:
         """z_e of `RunData.images`. All stages share them, so each copy of an image is encoded once in a run."""
         digest = self.parts.bundle.stage("vqgan").digest
         return self.data.derived("features", rows, digest, self.parts.codes.features, copies, flips)
 
-    def fine_codes(self, rows: pd.DataFrame, copies: Copying) -> Stacked:
+    def raw_encoded(self, rows: pd.DataFrame, copies: Copying | None, flips: bool = True) -> Column:
+        """The frozen encoder's features. A file has none for mirrored or augmented copies."""
+        encoder, paths = cast(Encoder, self.encoder), rows["path"].to_numpy(str)
+        if encoder.kind == "file":
+            return Rows(paths, np.arange(len(paths)), lambda some: encoder.features(None, list(some)))
+        digest = f"{encoder.probe.round(2).tolist()} {self.settings.encoder}"
+        return self.data.derived(
+            "encoded", rows, digest, lambda pixels: encoder.features(pixels, []), copies, flips
+        )
+
+    def encoded(self, rows: pd.DataFrame, copies: Copying) -> Column:
+        raw = self.raw_encoded(rows, copies)
+        return Rows(raw, np.arange(len(raw)), self.parts.encoder.standardised)
+
+    def latents(self, rows: pd.DataFrame, copies: Copying) -> np.ndarray:
+        """w of `RunData.images`."""
+        if not self.settings.encoder.enabled:
+            return self.from_features(self.parts.latent_space.embed, rows, copies)
+        grids = self.encoded(rows, copies)
+        return map_batches(lambda part: as_w(grids[part]), np.arange(len(grids)), size=_BATCH)
+
+    def fine_codes(self, rows: pd.DataFrame, copies: Copying) -> Column:
         digest, encode = self.parts.bundle.stage("fine").digest, self.parts.fine.encode
         return self.data.derived("fine codes", rows, digest, encode, copies)
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.data.manifest import Manifest
-from skincaption.inference.concept_fitting import class_findings
+from skincaption.inference.concepts import class_findings
 from skincaption.settings.config import Settings
 from skincaption.settings.schema import flattened
 from skincaption.store.bundle import SEEN_DIGITS, Bundle
@@ -35,7 +35,11 @@ def possible_stages(manifest: Manifest, wanted: list[str] | None, settings: Sett
                 "without that column, list at least two slides or patients."
             )
     if wanted is None:
-        wanted = [name for name, kind in KINDS.items() if kind.is_default(settings)]
+        wanted = [
+            name
+            for name, kind in KINDS.items()
+            if kind.is_default(settings) and not (kind.needs_vqgan and settings.encoder.enabled)
+        ]
         if (rows["caption"] == "").all():
             progress.note("The manifest has no captions, so the stages that learn from them are left out.")
             return [name for name in wanted if not KINDS[name].needs_captions]

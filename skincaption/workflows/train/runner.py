@@ -13,31 +13,41 @@ from skincaption.core.errors import InputError, TrainingError
 from skincaption.data.manifest import Manifest
 from skincaption.data.tables import write_table
 from skincaption.inference.parts import Parts
-from skincaption.settings.config import Settings
-from skincaption.store.bundle import SEEN_DIGITS, Bundle, Stage, lineage, write_bundle
+from skincaption.store.bundle import Bundle, Stage, lineage, write_bundle
 from skincaption.store.stages import STAGES, parents
 from skincaption.training.devices import announce
 from skincaption.training.workers import LOST_WORKER, Workers, default_strategy
 from skincaption.workflows.train.data import RunData
 from skincaption.workflows.train.folder import RunFolder
 from skincaption.workflows.train.job import Job
-from skincaption.workflows.train.plan import LEARNT_FROM, refuse_changes_to, stage_inputs
+from skincaption.workflows.train.plan import refuse_changes_to, stage_inputs
+from skincaption.workflows.train.publishing import published
 from skincaption.workflows.train.recipes import RECIPES
+from skincaption.workflows.train.request import Request
 
 
 class Runner:
+    """Runs that split one manifest differently can have a `shared_cache`, which is left for the next."""
+
     def __init__(
         self,
         out: Path,
-        settings: Settings,
+        request: Request,
         manifest: Manifest,
-        start: Bundle | None,
         strategy: tf.distribute.Strategy | None,
+        shared_cache: Path | None = None,
     ) -> None:
-        self._run, self._settings, self._start = RunFolder(out), settings, start
+        self._run, self._request, self._settings, self._start = (
+            RunFolder(out),
+            request,
+            request.settings,
+            request.start,
+        )
         self._workers = Workers(strategy or default_strategy())
-        self._data = RunData(manifest, settings, out / "cache", self._workers)
-        self._inputs = stage_inputs(settings, manifest, start)
+        self._data = RunData(
+            manifest, self._settings, shared_cache or out / "cache", self._workers, bool(shared_cache)
+        )
+        self._inputs = stage_inputs(self._settings, manifest, self._start)
 
     def train(self, wanted: Sequence[str]) -> Bundle:
         run, workers = self._run, self._workers
@@ -48,11 +58,12 @@ class Runner:
             rows = self._data.manifest.rows[["image", "slide", "patient", "split"]]
             workers.by_chief(lambda: write_table(rows, run.path / "splits.csv"))
             for name in wanted:
-                if name in self._finished().stages:
+                if name in self._finished():
                     progress.note(f"{name}: trained already")
                     continue
                 try:
                     self._train_stage(name)
+                    self._publish(wanted)
                 except LOST_WORKER as error:
                     raise TrainingError(
                         f"Training '{name}' lost contact with another worker. Start all of them again to resume."
@@ -62,7 +73,7 @@ class Runner:
                         f"Training '{name}' stopped: {error}\nThe last checkpoint is kept, and the same command "
                         "resumes. If the disk is full, free some; if memory ran out, set runtime.micro_batch_size."
                     ) from error
-            bundle = self._publish()
+            bundle = self._publish(wanted)
             workers.by_chief(lambda: shutil.rmtree(run.path / "cache", ignore_errors=True))
             workers.part()
         return bundle
@@ -71,41 +82,39 @@ class Runner:
         run, workers = self._run, self._workers
         for parent in parents(name, self._settings):
             self._adopt(parent, name)
-        bundle = self._finished()
+        bundle = Bundle(self._settings, self._finished(), {})
         trained_on = lineage(name, self._settings, bundle.stages)
         workers.by_chief(lambda: run.begin(name, self._inputs[name], trained_on))
         start = self._start.stages.get(name) if self._start else None
-        job = Job(self._settings, self._data, Parts(bundle), start, workers, run.path / name)
+        encoder = self._request.encoder
+        job = Job(
+            self._settings, self._data, Parts(bundle, encoder), start, workers, run.path / name, encoder
+        )
         result = replace(RECIPES[name](job), trained_on=trained_on)
         workers.by_chief(lambda: run.finish(name, result))
-        self._publish()
 
     def _adopt(self, name: str, child: str) -> None:
         """A stage that is needed but was not trained here comes, as it is, from the model to start from."""
-        if name in self._finished().stages:
+        if name in self._finished():
             return
         run, stage = self._run, self._start.stages.get(name) if self._start else None
         if self._start and stage and not (run.path / name / "checkpoints").exists():
             refuse_changes_to(name, self._start.settings, self._settings)
             for parent in parents(name, self._settings):
                 self._adopt(parent, child)
-            if stage.trained_on == lineage(name, self._settings, self._finished().stages):
+            if stage.trained_on == lineage(name, self._settings, self._finished()):
                 self._workers.by_chief(lambda: run.begin(name, self._inputs[name], stage.trained_on))
                 return self._workers.by_chief(lambda: run.finish(name, stage))
         raise InputError(f"'{child}' learns from '{name}', which {run.path} lacks. Add it to the stages.")
 
-    def _publish(self) -> Bundle:
-        bundle = self._finished()
+    def _publish(self, wanted: Sequence[str]) -> Bundle:
+        bundle = published(self._request, self._data.manifest, self._finished(), wanted)
         self._workers.by_chief(lambda: write_bundle(bundle, self._run.path / "model"))
         return bundle
 
-    def _finished(self) -> Bundle:
+    def _finished(self) -> dict[str, Stage]:
         stages: dict[str, Stage] = {}
         for name in STAGES:
             if result := self._run.result(name, lineage(name, self._settings, stages)):
                 stages[name] = result
-        seen = {}
-        for split in LEARNT_FROM:
-            earlier = self._start.seen[split] if self._start else []
-            seen[split] = sorted({*self._data.rows(split)["digest"].str[:SEEN_DIGITS], *earlier} - {""})
-        return Bundle(self._settings, stages, seen)
+        return stages

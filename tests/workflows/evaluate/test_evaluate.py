@@ -125,3 +125,32 @@ def test_text_in_a_figure_is_never_a_formula(tmp_path):
     figure = report.caption_examples([draw_patch(0, 32).image], [text], [text])
     assert save(figure, tmp_path / "a.png").exists()
     assert text in [one.get_text() for axes in figure.axes for one in axes.texts]
+
+
+def test_two_models_are_compared_image_by_image(skin_model, skin_manifest, micro_run, cli, tmp_path):
+    skin_model.save(tmp_path / "good")
+    rows = pd.read_csv(skin_manifest)[-60:]
+    rows.assign(image=[skin_manifest.parent / image for image in rows["image"]]).to_csv(
+        tmp_path / "few.csv", index=False
+    )
+    models = "--model", micro_run / "model", "--model", tmp_path / "good"
+    status, out, _ = cli(
+        "evaluate",
+        tmp_path / "few.csv",
+        *models,
+        "--split",
+        "all",
+        "--include-seen",
+        "--out",
+        tmp_path / "scores",
+    )
+    assert (status, "second less first" in out) == (0, True)
+    difference = json.loads((tmp_path / "scores/evaluation.json").read_text())["comparison"]["difference"][
+        "accuracy"
+    ]["dermis"]
+    table = pd.read_csv(tmp_path / "scores/predictions.csv")
+    first, second = (
+        table[column].eq(table["dermis_truth"]).mean() for column in ("dermis_finding", "dermis_finding_2")
+    )
+    assert difference["value"] == pytest.approx(second - first)
+    assert difference["low"] > 0

@@ -10,6 +10,7 @@ from skincaption.workflows.train.recipes import (
     captioner,
     concepts,
     drawing,
+    encoder,
     familiarity,
     features,
     fine,
@@ -18,6 +19,7 @@ from skincaption.workflows.train.recipes import (
 )
 
 RECIPES: dict[str, Callable[[Job], Stage]] = {
+    "encoder": encoder.train,
     "vqgan": vqgan.train,
     "fine": fine.train,
     "captioner": captioner.train,

@@ -7,54 +7,33 @@ import pandas as pd
 
 from skincaption.core import progress
 from skincaption.core.batches import map_batches
-from skincaption.core.errors import InputError
 from skincaption.inference import networks
 from skincaption.inference.calibration import fit_temperature
 from skincaption.inference.captioning import Captioner, sentence_tokens
 from skincaption.layers.cells import ABSENT
+from skincaption.models import CaptionTransformer
 from skincaption.store.bundle import Stage, lineage
 from skincaption.text.tokenizer import Tokenizer, padded
+from skincaption.text.vocabulary import Vocabulary
 from skincaption.training import CaptionTrainer
 from skincaption.training.examples import Examples
 from skincaption.training.loop import new_optimizer
-from skincaption.workflows.train.data import for_each_copy
+from skincaption.workflows.train.data import Rows, for_each_copy
 from skincaption.workflows.train.job import SPLITS, Job, steps_per_epoch
+from skincaption.workflows.train.sparing import Sentences, Spared, lacking_findings, spared_tokens
 
 
 def train(job: Job) -> Stage:
     settings, manifest = job.settings.captioner, job.data.manifest
-    captions, layers = manifest.clean_captions, manifest.vocabulary.layers if manifest.is_controlled else ()
-    sentences = [[layer.sentence(finding) for finding in layer.findings] for layer in layers]
-    tokenizer = (
-        Tokenizer(job.start.details["tokens"])
-        if job.start
-        else Tokenizer.learn(
-            captions[job.data.rows("train", captioned=True).index],
-            settings.vocabulary_size,
-            whole_words=(sentence for layer in sentences for sentence in layer),
-        )
-    )
-    spelt = sentence_tokens(tokenizer, manifest.vocabulary) if layers else []
-    if spelt is None:
-        raise InputError(
-            "The model to start from has no tokens for some words of this vocabulary. Train afresh."
-        )
-    examples = []
-    for split in SPLITS:
-        rows = job.data.rows(split, captioned=True)
-        pieces, most = tokenizer.split(list(captions[rows.index])), settings.max_tokens - 2
-        tokens = padded([row[:most] for row in pieces])
-        if cut := sum(len(row) > most for row in pieces):
-            progress.note(f"{cut} {split} captions are cut at captioner.max_tokens = {settings.max_tokens}")
-        codes = _codes(job, rows)
-        examples.append(Examples([codes, for_each_copy(tokens, codes)]))
-
-    codebook = job.parts.codes.vectors
+    tokenizer = _tokenizer(job)
+    sentences = (sentence_tokens(tokenizer, manifest.vocabulary) or []) if manifest.is_controlled else []
+    examples = [_examples(job, split, tokenizer, sentences) for split in SPLITS]
+    codebook = None if job.parts.feature_width else job.parts.codes.vectors
     fine_codebook = job.parts.fine.vectors if job.settings.captions_read_fine_codes else None
     with job.scope():
-        network = networks.new_captioner(job.settings, len(tokenizer.tokens))
-        trainer = CaptionTrainer(job.started(network, network.cells), seed=job.settings.seed)
-        if settings.embed_codebook:
+        network = networks.new_captioner(job.settings, len(tokenizer.tokens), job.parts.feature_width)
+        trainer = CaptionTrainer(_started(job, network), seed=job.settings.seed)
+        if settings.embed_codebook and codebook is not None:
             network.set_codebook(codebook)
         if network.cells:
             network.set_codebook(fine_codebook, fine=True)
@@ -63,12 +42,58 @@ def train(job: Job) -> Stage:
         )
     result = job.loop(trainer, trainer.captioner, examples, settings).run()
     text = {
-        "temperatures": _temperatures(job, result, tokenizer, spelt) if spelt else {},
+        "temperatures": _temperatures(job, result, tokenizer, sentences) if sentences else {},
         "tokens": tokenizer.tokens,
         "vocabulary": manifest.vocabulary.model_dump(mode="json"),
-        "sentences": spelt,
+        "sentences": sentences,
     }
     return replace(result, details={**result.details, **text})
+
+
+def _tokenizer(job: Job) -> Tokenizer:
+    manifest, size = job.data.manifest, job.settings.captioner.vocabulary_size
+    captions = list(manifest.clean_captions[job.data.rows("train", captioned=True).index])
+    layers = manifest.vocabulary.layers if manifest.is_controlled else ()
+    sentences = [layer.sentence(finding) for layer in layers for finding in layer.findings]
+    if job.start:
+        return Tokenizer(job.start.details["tokens"]).grown(captions, size, sentences)
+    return Tokenizer.learn(captions, size, sentences)
+
+
+def _started(job: Job, network: CaptionTransformer) -> CaptionTransformer:
+    """New tokens keep their fresh weights."""
+    if not job.start:
+        return network
+    known, weights = len(job.start.details["tokens"]), list(job.start.weights)
+    by_token = network.token_embedding.embeddings, network.to_logits.kernel, network.to_logits.bias
+    for variable, axis in zip(by_token, (0, -1, -1), strict=True):
+        place = next(place for place, one in enumerate(network.weights) if one is variable)
+        if place < len(weights) and weights[place].shape[axis] < variable.shape[axis]:
+            old, new = (np.moveaxis(one, axis, 0) for one in (weights[place], np.array(variable.numpy())))
+            if old.shape[1:] == new.shape[1:]:
+                new[:known] = old[:known]
+                weights[place] = np.moveaxis(new, 0, axis)
+    return replace(job, start=replace(job.start, weights=weights)).started(network, network.cells)
+
+
+def _examples(job: Job, split: str, tokenizer: Tokenizer, sentences: Sentences) -> Examples:
+    settings, manifest, rows = job.settings.captioner, job.data.manifest, job.data.rows(split, captioned=True)
+    pieces, most = tokenizer.split(list(manifest.clean_captions[rows.index])), settings.max_tokens - 2
+    if cut := sum(len(row) > most for row in pieces):
+        progress.note(f"{cut} {split} captions are cut at captioner.max_tokens = {settings.max_tokens}")
+    codes = job.encoded(rows, settings) if job.parts.feature_width else _codes(job, rows)
+    columns = [codes, tokens := for_each_copy(padded([row[:most] for row in pieces]), codes)]
+    if sentences and job.start and job.start.details["sentences"]:
+        stated = manifest.findings.loc[job.data.rows("train").index]
+        lacking = lacking_findings(
+            Vocabulary.model_validate(job.start.details["vocabulary"]), manifest.vocabulary, stated
+        )
+        spared = spared_tokens(manifest.vocabulary, sentences, lacking)
+        columns.append(
+            Spared(tokens, spared, sentences[0][0][-1], max(len(tokenizer.tokens), settings.vocabulary_size))
+        )
+    least = settings.min_steps_per_epoch * settings.batch_size * (split == "train")
+    return Examples([Rows(column, np.arange(max(len(codes), least)) % len(codes)) for column in columns])
 
 
 def _codes(job: Job, rows: pd.DataFrame) -> np.ndarray:
@@ -95,15 +120,19 @@ def _temperatures(
 ) -> dict[str, float]:
     """For each layer that the validation captions describe."""
     manifest, rows = job.data.manifest, job.data.rows("validation", captioned=True)
-    network = networks.restored(result, networks.new_captioner, job.settings, len(tokenizer.tokens))
+    network = networks.restored(
+        result, networks.new_captioner, job.settings, len(tokenizer.tokens), job.parts.feature_width
+    )
     captioner = Captioner(network, tokenizer, manifest.vocabulary, sentences, job.settings.captioner, {})
     captions = captioner.caption(
         job.parts.collect(list(rows["path"]), lambda batch: batch.view_codes), "vocabulary"
     )
-    temperatures = {}
+    temperatures, before = {}, job.start.details.get("temperatures", {}) if job.start else {}
     for layer in manifest.vocabulary.layers:
         truth = pd.Index(list(layer.findings)).get_indexer(manifest.findings.loc[rows.index, layer.name])
         probabilities = np.array([list(caption.probabilities[layer.name].values()) for caption in captions])
         if (is_stated := truth >= 0).any():
-            temperatures[layer.name] = fit_temperature(probabilities[is_stated], truth[is_stated])
+            temperatures[layer.name] = fit_temperature(
+                probabilities[is_stated], truth[is_stated], before.get(layer.name, 1)
+            )
     return temperatures

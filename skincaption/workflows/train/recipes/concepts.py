@@ -6,10 +6,10 @@ import pandas as pd
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.inference import concept_fitting
-from skincaption.inference.concept_fitting import Labelled, concept_classes, grades_of
+from skincaption.inference.concept_fitting import Labelled, concept_classes, grades_of, refusal_of
 from skincaption.inference.concepts import Concept, Concepts
 from skincaption.settings.sections import ConceptDefinition
-from skincaption.store.bundle import Stage
+from skincaption.store.bundle import Stage, lineage
 from skincaption.workflows.train.data import for_each_copy
 from skincaption.workflows.train.job import SPLITS, Job
 
@@ -17,32 +17,31 @@ from skincaption.workflows.train.job import SPLITS, Job
 def train(job: Job) -> Stage:
     settings, manifest = job.settings.concepts, job.data.manifest
     splits = [
-        (job.from_features(job.parts.latent_space.embed, rows, settings), manifest.findings.loc[rows.index])
+        (job.latents(rows, settings), manifest.findings.loc[rows.index])
         for rows in map(job.data.rows, SPLITS)
     ]
-    fitted = {}
+    has_same_w = job.start and job.start.trained_on == lineage(
+        "concepts", job.settings, job.parts.bundle.stages
+    )
+    earlier = Concepts.from_stage(job.start, {}) if job.start and has_same_w else Concepts({})
+    fitted = dict(earlier)
     for name, definition in settings.define.items():
         try:
             fitted[name] = _fit(job, definition, splits)
         except InputError as reason:
-            progress.note(f"Skipping the concept '{name}': {reason}.")
-    vocabulary = manifest.vocabulary.model_dump(mode="json")
+            action = "Keeping the parent model's" if name in earlier else "Skipping the"
+            progress.note(f"{action} concept '{name}': {reason}.")
+    details = {"names": list(fitted), "from_findings": [name for name in fitted if name in settings.define]}
     return Stage(
-        Concepts(fitted).weights,
-        {"names": list(fitted), "from_findings": list(fitted), "vocabulary": vocabulary},
+        Concepts(fitted).weights, {**details, "vocabulary": manifest.vocabulary.model_dump(mode="json")}
     )
 
 
 def _fit(job: Job, definition: ConceptDefinition, splits: list[tuple[np.ndarray, pd.DataFrame]]) -> Concept:
     settings, vocabulary = job.settings.concepts, job.data.manifest.vocabulary
     latents, findings = splits[0]
-    classes = concept_classes(definition, findings, vocabulary)
-    negative, positive = (np.sum(classes == label) for label in (0, 1))
-    if min(negative, positive) < settings.min_examples:
-        raise InputError(
-            f"{positive} positive and {negative} negative training images, "
-            f"and concepts.min_examples is {settings.min_examples}"
-        )
+    if refusal := refusal_of(definition, findings, vocabulary, settings.min_examples):
+        raise InputError(refusal)
     (layer,) = (layer for layer in vocabulary.layers if layer.name == definition.layer)
 
     def labelled(latents: np.ndarray, findings: pd.DataFrame) -> Labelled:

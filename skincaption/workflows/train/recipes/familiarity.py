@@ -6,11 +6,14 @@ import numpy as np
 
 from skincaption.core import progress
 from skincaption.inference.familiarity import Familiarity
+from skincaption.slides.patches.presence import shows_epidermis
 from skincaption.store.bundle import Stage
 from skincaption.training.examples import Examples
 from skincaption.workflows.train.job import Job
 
 _FAMILIAR_BATCH, _FAMILIAR_BATCHES = 24, 120
+# Patches must show an epidermis only if this share of the training images does: they may be of another tissue.
+_SKIN_SHARE, _SKIN_SAMPLE = 0.85, 200
 
 
 def train(job: Job) -> Stage:
@@ -19,4 +22,9 @@ def train(job: Job) -> Stage:
         batches = Examples([images]).shuffled(_FAMILIAR_BATCH, _FAMILIAR_BATCHES, (job.settings.seed,))
         return (images[batch] for batch in progress.track(batches, "familiarity"))
 
-    return Stage(Familiarity.fit(sample("train"), sample("validation"), job.settings.seed).weights)
+    images = job.data.images(job.data.rows("train"), flips=False)
+    some = np.unique(np.linspace(0, len(images) - 1, _SKIN_SAMPLE).astype(int))
+    return Stage(
+        Familiarity.fit(sample("train"), sample("validation"), job.settings.seed).weights,
+        {"needs_epidermis": bool(shows_epidermis(images[some]).mean() >= _SKIN_SHARE)},
+    )

@@ -8,8 +8,9 @@ from skincaption.inference import networks
 from skincaption.inference.painter import as_context
 from skincaption.store.bundle import Stage
 from skincaption.training import PriorTrainer
-from skincaption.training.examples import Examples, Stacked
+from skincaption.training.examples import Examples
 from skincaption.training.loop import new_optimizer
+from skincaption.workflows.train.data import Column
 from skincaption.workflows.train.job import SPLITS, Job, steps_per_epoch
 
 # The prior is local, so it learns from squares of this many coarse codes. Each image gives several.
@@ -20,7 +21,7 @@ _CROP, _CROPS = 8, 16
 class _Crops:
     """Squares of grids that have `ratio` cells to a coarse code. Their places follow from the row number alone."""
 
-    grids: np.ndarray | Stacked
+    grids: Column
     ratio: int
     vectors: np.ndarray | None = None
 
