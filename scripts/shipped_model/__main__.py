@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from runs import RUNS, first_model, with_stages
+from runs import RUNS, first_model, with_sources, with_stages
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
@@ -24,5 +24,5 @@ if __name__ == "__main__":
                 manifest(arguments.data, out), out / name, None, config, stages, start_from=sc.Model(bundle)
             )
         if (out / name / "model").exists():
-            bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle)
-    write_bundle(bundle, out / "model")
+            bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle, stages.split(","))
+    write_bundle(with_sources(bundle, out), out / "model")

@@ -1,12 +1,17 @@
 """The runs that make the shipped model, and the model that they start from."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import manifests
+import pandas as pd
 
 import skincaption as sc
+from skincaption.data.framing import framing_of
+from skincaption.data.tables import read_table
 from skincaption.settings.config import resolve_settings
 from skincaption.store.bundle import Bundle, linked
+from skincaption.store.subjects import subjects_of
 
 NOTICE = (
     "Trained on generated images, five real benign slides and grafts of oral carcinoma, with model-labelled "
@@ -31,6 +36,18 @@ def first_model() -> Bundle:
     return Bundle(settings, linked(settings, stages), first.seen, NOTICE)
 
 
-def with_stages(bundle: Bundle, trained: Bundle) -> Bundle:
+def with_stages(bundle: Bundle, trained: Bundle, names: list[str]) -> Bundle:
     seen = {split: sorted({*bundle.seen[split], *trained.seen[split]}) for split in bundle.seen}
-    return replace(bundle, stages=linked(bundle.settings, {**bundle.stages, **trained.stages}), seen=seen)
+    stages = linked(
+        bundle.settings,
+        {**bundle.stages, **{name: trained.stages[name] for name in names if name in trained.stages}},
+    )
+    return replace(bundle, stages=stages, seen=seen)
+
+
+def with_sources(bundle: Bundle, out: Path) -> Bundle:
+    """With the slides that any run learnt from, by name and by scan, and the default framing."""
+    rows = pd.concat(map(read_table, [out / "pictures.csv", out / "grading.csv"])).query("split != 'test'")
+    scans = pd.concat(map(read_table, out.glob("real/*/manifest.csv")))
+    subjects = subjects_of(pd.concat([rows, scans]).fillna("").assign(patient="", digest="shipped-2"))
+    return replace(bundle, subjects=subjects, framing=framing_of(scans))

@@ -76,11 +76,6 @@ class Bundle:
     framing: Mapping[str, Any] = field(default_factory=dict)
     history: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
-    def vocabulary(self) -> Vocabulary:
-        saved = [stage.details for stage in self.stages.values() if "vocabulary" in stage.details]
-        return Vocabulary.model_validate(saved[0]["vocabulary"]) if saved else Vocabulary.load()
-
     def index(self) -> dict[str, Any]:
         """What `model.json` holds."""
         return {

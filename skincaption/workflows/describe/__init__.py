@@ -13,6 +13,7 @@ from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.core.parallel import check_workers, run_each
+from skincaption.settings.schema import validated
 from skincaption.slides import PatchSettings
 from skincaption.slides.patches.cohort import Entry, as_paths, read_cohort
 from skincaption.slides.patches.extract import raise_failures, writing_to
@@ -118,9 +119,14 @@ def describe(
 
 
 def patch_settings(model: Bundle, given: PatchSettings) -> PatchSettings:
-    """What the user has set, and for the rest the paper's, with more pixels if the model takes more."""
-    defaults = {"size": max(PatchSettings().size, model.settings.data.image_size)}
-    return PatchSettings.model_validate(defaults | given.model_dump(exclude_unset=True))
+    """What the user has set, and for the rest the model's field and framing, with more pixels if it takes more."""
+    defaults = {**model.framing, "size": max(PatchSettings().size, model.settings.data.image_size)}
+    chosen = given.model_dump(exclude_unset=True)
+    for name in (name for name in model.framing if name in chosen and chosen[name] != defaults[name]):
+        progress.note(
+            f"Warning: the model learnt from patches with {name} {defaults[name]}, not {chosen[name]}."
+        )
+    return validated(PatchSettings, defaults | chosen, "the framing in model.json")
 
 
 def _warn_of_added_slides(members: Sequence[Member]) -> None:

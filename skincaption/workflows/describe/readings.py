@@ -21,7 +21,11 @@ def read_patches(
     """Pictures are compressed as they are made, so that a long epidermis does not fill the memory."""
     parts, places = model.parts, iter(range(len(paths)))
     count = min(_MOST_REPAINTED if "prior" in parts else _MOST_EDITED, len(paths))
-    to_edit = set((2 * np.arange(count) + 1) * len(paths) // (2 * count)) if edits else set()
+    to_edit = (
+        set((2 * np.arange(count) + 1) * len(paths) // (2 * count))
+        if edits and "features" in parts
+        else set()
+    )
     for batch in progress.track(parts.read(paths), "Describing", -(-len(paths) // parts.batch_size)):
         captions = batch.captions()
         pictures = batch.reconstructions() if "vqgan" in parts or "fine" in parts else None
