@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 from grafts import write_grafts
-from sources import cores, generated, real_skin, squamous_crops, synthetic
+from sources import cores, generated, real_skin, rescaled_skin, squamous_crops, synthetic
 
 # No stage that makes pictures sees this slide, so that pictures can be judged on it.
 UNPICTURED = "fasciitis"
@@ -40,7 +40,12 @@ def grading(data: Path, out: Path) -> Path:
     def rows() -> pd.DataFrame:
         patches = pd.concat([generated(data), real_skin(data, out)])
         return pd.concat(
-            [patches, synthetic(out), write_grafts(data, patches, cores(data), _GRAFTS_A_SLIDE, out)]
+            [
+                patches,
+                rescaled_skin(data, out),
+                synthetic(out),
+                write_grafts(data, patches, cores(data), _GRAFTS_A_SLIDE, out),
+            ]
         )
 
     return _once(out / "grading.csv", rows)

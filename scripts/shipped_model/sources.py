@@ -16,6 +16,8 @@ SIZE = 256
 SLIDES = ("keloid", "morphea", "fasciitis", "molluscum", "fistula")
 # Steps, in patch widths, that even out the slides' very different lengths.
 _STEPS = {"keloid": 0.6, "morphea": 0.25, "fasciitis": 0.2, "molluscum": 0.15, "fistula": 0.1}
+# Other fields, in microns, each with the factor on those steps.
+_OTHER_FIELDS = {235: 2.0, 400: 2.0}
 _SYNTHETIC_PATCHES = 120
 _CORE_SCALE = 2.2 / 1.256
 
@@ -30,25 +32,40 @@ def generated(data: Path) -> pd.DataFrame:
 
 
 def real_skin(data: Path, out: Path) -> pd.DataFrame:
-    """The five slides, cut densely for training, and the two small sections, for validation.
-
-    A new patch takes the caption of the nearest captioned one, if they overlap by about half.
-    """
-    captioned, tables = listed(data / "real-skin/manifest.csv"), []
-    for name in SLIDES:
-        folder, slide = out / "real" / name, data / f"real-skin/slides/{name}.tiff"
-        if not (folder / "manifest.csv").exists():
-            sc.extract_patches(
-                slide, folder, slide.with_suffix(".geojson"), 1.25, PatchSettings(step=_STEPS[name])
-            )
-        cut, known = listed(folder / "manifest.csv"), captioned[captioned["slide"] == name]
-        distances = np.linalg.norm(
-            cut[["x", "y"]].to_numpy()[:, None] - known[["x", "y"]].to_numpy(), axis=-1
-        )
-        cut["caption"] = known["caption"].to_numpy()[distances.argmin(axis=1)]
-        tables.append(cut[distances.min(axis=1) < 0.55 * SIZE].assign(split="train"))
+    """The five slides, cut densely for training, and the two small sections, for validation."""
+    captioned = listed(data / "real-skin/manifest.csv")
+    tables = [_cut(data, name, out / "real" / name, PatchSettings(step=_STEPS[name])) for name in SLIDES]
     small = captioned[~captioned["slide"].isin(SLIDES)].assign(split="validation")
     return pd.concat([*tables, small], ignore_index=True)[COLUMNS]
+
+
+def rescaled_skin(data: Path, out: Path) -> pd.DataFrame:
+    """The five slides with larger and smaller cells, since normal cells differ in size between laboratories."""
+    tables = [
+        _cut(
+            data,
+            name,
+            out / f"real-{field}" / name,
+            PatchSettings(field_um=field, step=_STEPS[name] * spacing),
+        )
+        for name in SLIDES
+        for field, spacing in _OTHER_FIELDS.items()
+    ]
+    return pd.concat(tables, ignore_index=True)[COLUMNS]
+
+
+def _cut(data: Path, name: str, folder: Path, settings: PatchSettings) -> pd.DataFrame:
+    """A new patch takes the caption of the nearest captioned one, if they overlap by about half."""
+    slide, known = (
+        data / f"real-skin/slides/{name}.tiff",
+        listed(data / "real-skin/manifest.csv").query("slide == @name"),
+    )
+    if not (folder / "manifest.csv").exists():
+        sc.extract_patches(slide, folder, slide.with_suffix(".geojson"), 1.25, settings)
+    cut = listed(folder / "manifest.csv")
+    distances = np.linalg.norm(cut[["x", "y"]].to_numpy()[:, None] - known[["x", "y"]].to_numpy(), axis=-1)
+    cut["caption"] = known["caption"].to_numpy()[distances.argmin(axis=1)]
+    return cut[distances.min(axis=1) < 0.55 * SIZE].assign(split="train")
 
 
 def synthetic(out: Path) -> pd.DataFrame:

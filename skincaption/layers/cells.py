@@ -21,8 +21,9 @@ def beneath(codes: Tensor, fine_codes: Tensor) -> Tensor:
 class CellReader(keras.Layer):
     """Fine codes (batch, rows, columns, ratio**2) to one vector for each square of `merge` codes.
 
-    It ends on an average, so it tells how the cells look and not where each one lies. It starts out adding
-    nothing, and adds nothing to an image whose fine codes are ABSENT.
+    It ends on an average, so it tells how the cells look and not where each one lies. Each square is also told
+    the mean and the most of the whole image, which attention would be slow to learn to gather. It adds nothing
+    to an image whose fine codes are ABSENT.
     """
 
     def __init__(
@@ -49,8 +50,12 @@ class CellReader(keras.Layer):
             conv(3 * filters // 2, ratio // 2),
             conv(3 * filters // 2, 1),
             layers.AveragePooling2D(merge, dtype=policy),
-            layers.Dense(width, kernel_initializer="zeros", dtype=policy),
+            layers.Dense(2 * filters, "relu", dtype=policy),
         ]
+        self.exit = layers.Dense(
+            width, kernel_initializer=keras.initializers.RandomNormal(stddev=0.03), dtype=policy
+        )
+        self.exit.build((None, 6 * filters))
         self.embedding.build()
         build_chain(self.chain, (None, None, None, 4 * code_width))
         self.built = True
@@ -58,4 +63,8 @@ class CellReader(keras.Layer):
     def call(self, codes: Tensor) -> Tensor:
         vectors = self.embedding(unfold_blocks(ops.maximum(codes, 0), self.ratio)[..., 0])
         read = through(self.chain, fold_blocks(vectors, 2))
+        whole = [
+            pool(read, axis=(1, 2), keepdims=True) + ops.zeros_like(read) for pool in (ops.mean, ops.max)
+        ]
+        read = self.exit(ops.concatenate([read, *whole], axis=-1))
         return read * ops.cast(ops.not_equal(codes[:, :1, :1, :1], ABSENT), read.dtype)
