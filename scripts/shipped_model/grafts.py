@@ -23,6 +23,8 @@ _COLUMNS = np.arange(SIZE)
 _BAND, _DERMIS_FROM = (8, 44), 115
 # The least share of the epithelium's height that is carcinoma, for each grade.
 _GRADES = {"moderate dysplasia": 0.5, "severe dysplasia": 0.72, "full-thickness dysplasia": 0.9}
+# Carcinoma in situ is seldom under so many pixels thick, so only a third of such grafts are kept.
+_THIN = 100
 # Squares of benign mucosa that are epithelium throughout: left, top, right, bottom.
 _MUCOSA = {
     "hyperplastic_mucosa.jpg": [
@@ -115,8 +117,9 @@ class Grafter:
     def slides(self) -> list[str]:
         return list(self._real)
 
-    def graft(self, slide: str) -> tuple[np.ndarray, str]:
-        """An image and its caption. Of real skin it uses `slide` alone, so that it can be left out with it."""
+    def graft(self, slide: str) -> tuple[np.ndarray, str, bool]:
+        """An image, its caption, and whether it is a thin carcinoma. Of real skin it uses `slide` alone, so that
+        it can be left out with it."""
         rng, real = self._rng, self._real[slide]
         host = self._pick(self._generated if rng.random() < 0.25 else real)
         depth = np.exp(rng.uniform(np.log(45), np.log(260)))
@@ -143,9 +146,8 @@ class Grafter:
             "epidermis": grade,
             "dermis": "displaced" if np.clip(SIZE - bottom, 0, None).mean() < 0.07 * SIZE else finding,
         }
-        return np.clip(host.glass * np.exp(-density) + 0.5, 0, 255).astype(np.uint8), VOCABULARY.format(
-            findings
-        )
+        image = np.clip(host.glass * np.exp(-density) + 0.5, 0, 255).astype(np.uint8)
+        return image, VOCABULARY.format(findings), grade != "normal" and depth < _THIN
 
     def _pick(self, choices: list):
         return choices[self._rng.integers(len(choices))]
@@ -225,7 +227,9 @@ def write_grafts(
         grafter = Grafter(data, patches[patches["split"] == split], cores[cores["split"] == split], seed)
         for slide in grafter.slides:
             for number in range(count):
-                image, caption = grafter.graft(slide)
+                image, caption, is_rare = grafter.graft(slide)
+                if is_rare and number % 3:
+                    continue
                 Image.fromarray(image).save(path := folder / f"{slide}_{number:04d}.png", compress_level=1)
                 rows.append((str(path), slide, split, caption))
     return pd.DataFrame(rows, columns=COLUMNS)
