@@ -76,7 +76,7 @@ class Encoder:
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"The encoder {self.name} must give an array of numbers: {error}") from error
         shape = values.shape
-        if values.ndim == 3 and (side := math.isqrt(shape[1])) and shape[1] - side**2 <= min(9, side):
+        if values.ndim == 3 and (side := math.isqrt(shape[1])) and shape[1] - side**2 in (0, 1, 5, 9):
             values = values[:, -(side**2) :].reshape(
                 shape[0], side, side, -1
             )  # class and register tokens come first

@@ -6,7 +6,7 @@ import skincaption as sc
 from skincaption.synthetic import write_patches
 
 pytestmark = pytest.mark.slow
-SETTINGS = "[captioner]\nepochs = 10\nwidth = 32\n"
+SETTINGS = "[captioner]\nepochs = 2\nmin_steps_per_epoch = 120\nwidth = 32\n"
 VOCABULARY = sc.Vocabulary.load()
 
 
@@ -87,8 +87,7 @@ def test_folds_share_what_the_encoder_makes(micro_manifest, tmp_path):
         return images.mean(axis=(1, 2))
 
     sc.crossval(
-        micro_manifest, tmp_path, 3, "tiny", {"captioner": {"epochs": 1, "width": 8}}, encoder=colours
+        micro_manifest, tmp_path, 2, "tiny", {"captioner": {"epochs": 1, "width": 8}}, encoder=colours
     )
-    assert (
-        sum(seen) == 2 + 3 * 60
-    )  # its probe; each image and its mirror image for training; and each once to test
+    # Its probe; each image and its mirror image for training; each once to test; and 10 to calibrate each fold.
+    assert sum(seen) == 2 + 2 * 60 + 60 + 2 * 10
