@@ -18,6 +18,7 @@ import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.data.manifest import read_manifest
 from skincaption.inference.parts import Parts
+from skincaption.metrics.agreement import calibration
 from skincaption.store.bundle import linked, write_bundle
 from skincaption.training.workers import Workers, default_strategy
 from skincaption.workflows.train.data import RunData
@@ -53,7 +54,7 @@ def trained_without(slide: str, data: Path, out: Path) -> sc.Model:
     """The slide's grafts go with it."""
     folder, start = (
         out / "folds" / slide,
-        with_stages(first_model(), sc.load(out / "fine/model").parts.bundle),
+        with_stages(first_model(), sc.load(out / "fine/model").parts.bundle, ["fine"]),
     )
     if not (folder / "model").exists():
         workers, manifest = Workers(default_strategy()), read_manifest(RUNS["captioner"][1](data, out))
@@ -113,13 +114,6 @@ def on_lesions(model: sc.Model, data: Path) -> str:
     return f"real-iec: high {high.sum()} of {len(high)} moderate or worse, low {low.sum()} of {len(low)} at most mild"
 
 
-def calibration_error(confidence: pd.Series, is_right: pd.Series) -> float:
-    """The expected calibration error, in ten bins of equal width."""
-    return (confidence - is_right).groupby(
-        (confidence * 10).astype(int).clip(upper=9)
-    ).sum().abs().sum() / len(is_right)
-
-
 def summary(table: pd.DataFrame) -> None:
     normal_dermis = table["true_dermis"] == "normal"
     shares = pd.DataFrame(
@@ -143,7 +137,8 @@ def summary(table: pd.DataFrame) -> None:
         (100 * by_slide).round(1).to_string(), f"\nNormal, 95% interval over slides: {low:.1%} to {high:.1%}"
     )
     for layer in LAYERS:
-        error = calibration_error(table[f"{layer}_probability"], table[layer] == table[f"true_{layer}"])
+        is_right = (table[layer] == table[f"true_{layer}"]).to_numpy()
+        error = calibration(table[f"{layer}_probability"].to_numpy(), is_right)["error"]
         print(f"Calibration error, {layer}: {error:.3f}")
 
 

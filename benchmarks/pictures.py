@@ -14,15 +14,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy import ndimage
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import skincaption as sc
 from skincaption.core.batches import map_batches
 from skincaption.data.images import read_image, tile
-from skincaption.metrics import kernel_distance
+from skincaption.metrics import baselines, kernel_distance
 from skincaption.metrics.pixels import fidelity
 from skincaption.workflows.evaluate.images import FeatureNetwork
 
@@ -168,20 +165,15 @@ def drawings(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
     def flat(pictures: list, side: int) -> np.ndarray:
         return thumbnails(pictures, side).reshape(len(pictures), -1)
 
-    judges = {
-        layer: make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000)).fit(
-            flat(images, 16), known[layer]
-        )
-        for layer in known
-    }
+    examples = baselines.thumbnails(images, 256)
     real = rows_of(data, "real-skin").query("slide not in ('fasciitis', 'skin', '44yr_4x')")
     images += [*map(read_image, real["image"])]
     seen = flat([*images, *(image[:, ::-1] for image in images)], 64).astype(np.float32)
     for name, pictures in {"the images themselves": list(sample.images), "drawn": drawn}.items():
-        right = {
-            layer: round(100 * judge.score(flat(pictures, 16), asked[layer]), 1)
-            for layer, judge in judges.items()
-        }
+        read = pd.DataFrame(
+            baselines.regressed_findings(baselines.thumbnails(pictures, 256), examples, known)
+        )
+        right = (100 * (read == asked).mean()).round(1).to_dict()
         nearest = pairwise_distances(flat(pictures, 64).astype(np.float32), seen).min(axis=1)
         print(
             f"{name}: read back {right}, mean {np.mean(list(right.values())):.1f}%; to the nearest training image,"

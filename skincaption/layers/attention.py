@@ -53,7 +53,7 @@ class Attention(keras.Layer):
         scores = ops.cast(ops.einsum("bhqc,bhkc->bhqk", queries, keys), "float32")
         if allowed is not None:
             scores += (ops.cast(allowed, "float32")[:, None] - 1) * 1e9
-        weights = ops.softmax(scores)
+        weights = ops.ones_like(scores) if scores.shape[-1] == 1 else ops.softmax(scores)  # Keras would warn
         attended = ops.transpose(ops.matmul(ops.cast(weights, self.compute_dtype), values), (0, 2, 1, 3))
         outputs = self.projection(ops.reshape(attended, (*ops.shape(inputs)[:2], self.width)))
         return outputs, ops.mean(weights, axis=1)
