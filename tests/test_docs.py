@@ -58,10 +58,10 @@ def shrunk(monkeypatch, micro_run, micro_as_shipped):
     """Whatever a page trains is as small as the micro run, and that stands in for the shipped model."""
 
     def resolve(preset, config=None, seed=None):
-        resolve_settings(preset, config, seed)
-        return read_bundle(micro_run / "model").settings
+        encoder = resolve_settings(preset, config, seed).encoder
+        return read_bundle(micro_run / "model").settings.model_copy(update={"encoder": encoder})
 
-    monkeypatch.setattr("skincaption.workflows.train.run.resolve_settings", resolve)
+    monkeypatch.setattr("skincaption.workflows.train.request.resolve_settings", resolve)
 
 
 def type_captions():

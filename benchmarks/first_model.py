@@ -1,6 +1,6 @@
-"""The shipped model's figures that `skincaption evaluate` does not give.
+"""The first shipped model's figures that `skincaption evaluate` does not give.
 
-python benchmarks/shipped.py DATA OUT [--model DIR] [--parts a,b]
+python benchmarks/first_model.py DATA OUT [--model DIR] [--parts a,b]
 
 DATA holds iec-generated, medpix and slides. The parts "captioner" and "quantizer" train, into OUT.
 """
@@ -18,9 +18,7 @@ from skincaption.inference.concept_fitting import NEITHER, concept_classes
 from skincaption.metrics.agreement import binary_scores
 from skincaption.metrics.pixels import code_usage
 from skincaption.settings.sections import CaptionerSettings, ConceptSettings, VQGANSettings
-from skincaption.workflows.evaluate.captions import evaluate_captions
 from skincaption.workflows.evaluate.selection import select
-from skincaption.workflows.evaluate.summary import _captions
 
 REAL_SLIDES = {"skin.jpg": 0.5, "44yr_4x.PNG": 2.21}
 SHORT = {"epochs": 1, "max_steps_per_epoch": 400, "adversarial_weight": 0}
@@ -31,7 +29,7 @@ def neighbour_difference(images: np.ndarray) -> float:
 
 
 def on_test_images(model: sc.Model, data: Path, out: Path) -> None:
-    selection = select(data / "iec-generated/manifest.csv", model, "test")
+    selection = select(data / "iec-generated/manifest.csv", [model], "test")
     images = np.concatenate(list(read_batches(list(selection.rows["path"]), 256, 64)))
     copies = model.decode(model.encode(images))
     print(
@@ -67,7 +65,7 @@ def with_the_papers_captioner(model: sc.Model, data: Path, out: Path) -> None:
     )
     config = {"captioner": CaptionerSettings(patience=3).model_dump()}
     trained = sc.train(manifest, out / "captioner", None, config, "captioner", start_from=out / "vqgan")
-    print(*_captions(evaluate_captions(trained, select(manifest, trained, "test"))[0]), sep="\n\n")
+    print(sc.evaluate(manifest, trained))
 
 
 def with_each_quantizer(model: sc.Model, data: Path, out: Path) -> None:
@@ -77,7 +75,7 @@ def with_each_quantizer(model: sc.Model, data: Path, out: Path) -> None:
     )
     for name, quantizer in {"ours": {}, "paper": papers}.items():
         trained = sc.train(manifest, out / name, model.settings, {"vqgan": SHORT | quantizer}, "vqgan")
-        codes = trained.encode(list(select(manifest, trained, "train").rows["path"]))
+        codes = trained.encode(list(select(manifest, [trained], "train").rows["path"]))
         print(name, code_usage(np.bincount(codes.ravel())), flush=True)
 
 
@@ -92,7 +90,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--model")
+    parser.add_argument("--model", default="shipped-1")
     parser.add_argument("--parts", default=",".join(PARTS))
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
