@@ -1,14 +1,12 @@
 """The command line. Each command is a thin call of a Python function, which it imports only when run."""
 
-import logging
-import os
 import sys
 
 import typer
 
 from skincaption.cli import analysis, captions, description, drawing, label, slides, training
-from skincaption.cli.quiet import QuietTensorFlow
 from skincaption.core.errors import SkinCaptionError
+from skincaption.core.startup import prepare_process
 
 app = typer.Typer(
     help="Describe skin histology in a pathologist's words. For research, not diagnosis.",
@@ -28,10 +26,7 @@ app.command()(label.label)
 
 
 def main() -> None:
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:  # whoever sets it wants to hear from TensorFlow
-        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-        sys.meta_path.insert(0, QuietTensorFlow())
-    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
+    prepare_process()
     try:
         app(prog_name="skincaption")
     except (SkinCaptionError, OSError) as error:

@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError, SkinCaptionError
+from skincaption.core.startup import prepare_process
 
 Result = TypeVar("Result")
 Workers = int | Executor
@@ -113,7 +114,7 @@ class _Processes(ThreadPoolExecutor):
         threads = str(max(loky.cpu_count() // count, 1))
         limits = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}
         self._new_pool = lambda: loky.ProcessPoolExecutor(
-            1, initializer=_die_with, initargs=(os.getpid(),), env=limits
+            1, initializer=_start_worker, initargs=(os.getpid(),), env=limits
         )
         self._pools = [self._new_pool() for _ in range(count)]
         self._idle: SimpleQueue[int] = SimpleQueue()
@@ -139,7 +140,7 @@ class _Processes(ThreadPoolExecutor):
             pool.shutdown(kill_workers=True)
 
 
-def _die_with(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     """A worker whose program was killed would go on writing, and then wait for ever."""
 
     def watch() -> None:
@@ -148,3 +149,4 @@ def _die_with(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    prepare_process()

@@ -2,14 +2,16 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
 
 Tensor = Any
 Shape = tuple[Any, ...]
+
+_BLOCK_ROWS, _GROUP = 512, 64
 
 # Or a process would reserve the whole of every card. TensorFlow reads this when it first uses one.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -43,12 +45,37 @@ def through(layers: Iterable[Callable[..., Tensor]], batch: Tensor, **options: A
     return keras.tree.map_structure(lambda result: result[:rows], batch) if is_guarded else batch
 
 
-def forces_onednn() -> bool:
-    if keras.backend.backend() != "tensorflow" or os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1":
+def argmin_of(scores: Callable[[Tensor], Tensor], rows: Tensor, columns: int) -> Tensor:
+    """`argmin(scores(rows), 1)`, where each of the (n, width) `rows` has `columns` scores.
+
+    For a large codebook on a CPU this is five times as fast: blocks of rows stay in the cache, and TensorFlow's
+    slow argmin sees only the minima of groups, and then one group.
+    """
+    if columns < _GROUP * 16 or columns % _GROUP or not is_tensorflow_on_cpu():
+        return keras.ops.argmin(scores(rows), axis=1)
+    import tensorflow as tf
+
+    def of_block(block: Tensor) -> Tensor:
+        groups = tf.reshape(scores(block), (_BLOCK_ROWS, -1, _GROUP))
+        best = tf.argmin(tf.reduce_min(groups, 2), 1, tf.int32)
+        return best * _GROUP + tf.argmin(tf.gather(groups, best, batch_dims=1), 1, tf.int32)
+
+    count = tf.shape(rows)[0]
+    filled = tf.pad(rows, ((0, tf.where(count > 0, -count % _BLOCK_ROWS, _BLOCK_ROWS)), (0, 0)))
+    blocks = tf.reshape(filled, (-1, _BLOCK_ROWS, rows.shape[1]))
+    return tf.reshape(tf.map_fn(of_block, blocks, fn_output_signature=tf.int32), (-1,))[:count]
+
+
+def is_tensorflow_on_cpu() -> bool:
+    if keras.backend.backend() != "tensorflow":
         return False
     import tensorflow as tf
 
     return not tf.config.get_visible_devices("GPU")
+
+
+def forces_onednn() -> bool:
+    return os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1" and is_tensorflow_on_cpu()
 
 
 def _one_of_several_replicas() -> Any:
@@ -67,6 +94,19 @@ def outside_graphs() -> AbstractContextManager[object]:
     import tensorflow as tf
 
     return tf.init_scope()
+
+
+@contextmanager
+def without_graphs() -> Iterator[None]:
+    """For a few images, which take less time than tracing the networks would."""
+    import tensorflow as tf
+
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def in_graph(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,11 +1,12 @@
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from skincaption.core.errors import InputError
-from skincaption.layers._backend import Shape, Tensor, gather_over_replicas
+from skincaption.layers._backend import Shape, Tensor, argmin_of, gather_over_replicas
 from skincaption.layers._building import register
 from skincaption.layers.normalization import unit_length
 
@@ -67,12 +68,12 @@ class VectorQuantizer(keras.Layer):
     def snap(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Internal: the quantized vectors, their codes, and one embedding loss per example. Changes no state."""
         vectors, codes = self.prepare(inputs), self.encode(inputs)
-        nearest = self.lookup(codes)
-        loss = self.commitment * ops.square(vectors - ops.stop_gradient(nearest))
+        chosen = self.lookup(codes)
+        loss = self.commitment * ops.square(vectors - ops.stop_gradient(chosen))
         if self.decay is None:
-            loss += ops.square(ops.stop_gradient(vectors) - nearest)
+            loss += ops.square(ops.stop_gradient(vectors) - chosen)
         per_example = ops.mean(loss, axis=tuple(range(1, len(loss.shape))))
-        return vectors + ops.stop_gradient(nearest - vectors), codes, per_example
+        return vectors + ops.stop_gradient(chosen - vectors), codes, per_example
 
     def encode(self, inputs: Tensor) -> Tensor:
         """The index of each vector's nearest code.
@@ -80,7 +81,7 @@ class VectorQuantizer(keras.Layer):
         Args:
             inputs: (..., code_width). The result lacks the last axis.
         """
-        return ops.argmin(self.distances(inputs), axis=-1)
+        return nearest(ops.stop_gradient(self.prepare(inputs)), ops.stop_gradient(self._vectors()))
 
     def distances(self, inputs: Tensor) -> Tensor:
         """Squared distance to each code, less the input's own squared length: (..., codebook_size).
@@ -90,8 +91,7 @@ class VectorQuantizer(keras.Layer):
         """
         vectors, codebook = ops.stop_gradient(self.prepare(inputs)), ops.stop_gradient(self._vectors())
         flat = ops.reshape(vectors, (-1, self.code_width))
-        distances = ops.sum(ops.square(codebook), axis=1) + ops.matmul(flat, -2 * ops.transpose(codebook))
-        return ops.reshape(distances, (*ops.shape(vectors)[:-1], self.codebook_size))
+        return ops.reshape(_distances_to(codebook)(flat), (*ops.shape(vectors)[:-1], self.codebook_size))
 
     def lookup(self, codes: Tensor) -> Tensor:
         """The vector of each code: (..., code_width).
@@ -137,6 +137,17 @@ class VectorQuantizer(keras.Layer):
                 "channels. Set code_width to match, or project the input first."
             )
         return unit_length(inputs) if self.unit_length else ops.cast(inputs, "float32")
+
+
+def nearest(vectors: Tensor, codebook: Tensor) -> Tensor:
+    """For each of `vectors`, (..., width), the index of the nearest row of `codebook`."""
+    flat = ops.reshape(vectors, (-1, codebook.shape[1]))
+    return ops.reshape(argmin_of(_distances_to(codebook), flat, codebook.shape[0]), ops.shape(vectors)[:-1])
+
+
+def _distances_to(codebook: Tensor) -> Callable[[Tensor], Tensor]:
+    lengths, doubled = ops.sum(ops.square(codebook), axis=1), -2 * ops.transpose(codebook)
+    return lambda rows: ops.matmul(rows, doubled) + lengths
 
 
 def as_codes(codes: Tensor, rank: int | None = None) -> Tensor:

@@ -1,5 +1,8 @@
-"""Keeps TensorFlow's start-up lines off the terminal. It writes some before it reads its log level."""
+"""Setting up a process that is all ours: a command, or one of its workers."""
 
+import atexit
+import gc
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -8,8 +11,19 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 
-class QuietTensorFlow(MetaPathFinder):
-    """Standard error is closed for that one import, whenever a command comes to need it."""
+def prepare_process() -> None:
+    # TensorFlow and its graphs are millions of lasting objects, among which the collector would keep looking in vain.
+    gc.set_threshold(100_000, 20, 50)
+    atexit.register(gc.freeze)
+    if (
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    ):  # whoever lowers it wants to hear from TensorFlow
+        sys.meta_path.insert(0, _QuietTensorFlow())
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
+
+
+class _QuietTensorFlow(MetaPathFinder):
+    """TensorFlow writes some lines before it reads its log level, so standard error is closed for that import."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
