@@ -8,8 +8,6 @@ docs/tracing.md credits. `benchmarks/tracing.py --folds FOLDS` scores each slide
 """
 
 import argparse
-from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,50 +21,65 @@ from keras import layers, ops
 
 from skincaption.slides.epidermis import judge
 
-# Rows, columns and batch size. Most of what matters is near the surface, so one batch in five is deep.
-SHALLOW, DEEP = (192, 224, 12), (352, 192, 8)
+# Rows, columns, batch size and count. Most of what matters is near the surface, so one batch in five is deep.
+SHAPES = (192, 224, 12, 20_000), (352, 192, 8, 3_400)
+SHARES = {
+    "skin": 0.32,
+    "generated": 0.14,
+    "synthetic": 0.04,
+    "synthetic skin": 0.04,
+    "margin": 0.25,
+    "cut": 0.19,
+    "upside down": 0.02,
+}
+# The last steps dwell on hard examples, and use batch normalisation as it will be folded in.
+STEPS, LAST_STEPS = 3000, 750
+RATE = 6e-3
 # How well the reference lines are placed, in cells.
 TOLERANCE = 1.3
 
 
 @dataclass(frozen=True)
-class Stage:
-    """`repeated` is the share of examples, hardest first, that may be shown again."""
+class Pool:
+    """Examples of one shape. `uses` marks, for each, the real slides that went into it."""
 
-    steps: int
-    rate: float
-    repeated: float
-    shares: dict[str, float]
-
-
-KINDS = "skin", "generated", "synthetic", "synthetic skin", "margin", "cut", "upside down"
-LEARNING = Stage(2000, 5e-3, 1, dict(zip(KINDS, (0.33, 0.14, 0.06, 0, 0.24, 0.21, 0.02), strict=True)))
-REFINING = Stage(800, 6e-4, 0.5, dict(zip(KINDS, (0.26, 0.16, 0.04, 0.13, 0.24, 0.16, 0.01), strict=True)))
+    maps: np.ndarray
+    lines: np.ndarray
+    uses: np.ndarray
 
 
-def gather(data: Path, left_out: list[str], cache: Path | None) -> Stock:
-    paths = sorted((data / "real-skin/slides").glob("*.tiff"))
-    if unknown := set(left_out) - {path.stem for path in paths}:
-        raise SystemExit(f"{data} has no slide called {', '.join(sorted(unknown))}.")
+class KernelMuon(keras.optimizers.Muon):
+    """Muon learns much more than Adam in so few steps, but Keras applies it to no convolution."""
+
+    def _should_use_adamw(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) != 4 or variable.shape[-1] == 1
+
+    def zeropower_via_newtonschulz5(self, kernel: tf.Tensor, steps: int) -> tf.Tensor:
+        matrix = super().zeropower_via_newtonschulz5(ops.reshape(kernel, (-1, kernel.shape[-1])), steps)
+        return ops.reshape(matrix, kernel.shape) * 0.2 * matrix.shape[0] ** 0.5
+
+
+def make_pools(data: Path, slides: list[Path], seed: int, cache: Path | None) -> list[tuple[np.ndarray, ...]]:
+    """The fields of a `Pool` for each shape. An example costs more to make than to learn, so folds share them."""
     cached = joblib.Memory(cache, verbose=0).cache
-    slides, tissues = zip(
-        *(cached(sources.from_slide)(path) for path in paths if path.stem not in left_out), strict=True
-    )
-    return Stock(
-        list(slides),
+    outlines, tissues = zip(*map(cached(sources.from_slide), slides), strict=True)
+    stock = Stock(
+        list(outlines),
         list(tissues),
         cached(sources.synthetic)(),
-        *cached(sources.generated)(data),
+        *map(np.concatenate, zip(cached(sources.generated)(data), cached(sources.drawn)(), strict=True)),
         cached(sources.cores)(data),
         cached(sources.mucosa)(data),
     )
-
-
-def build(layer: Callable, last: layers.Conv2D) -> keras.Model:
-    maps = keras.Input((None, None, judge.FEATURES))
-    return keras.Model(
-        maps, last(judge.network(maps, layer, lambda coarse, fine: layers.UpSampling2D()(coarse) + fine))
-    )
+    rng, pools = np.random.default_rng(seed), []
+    for rows, columns, _, count in SHAPES:
+        examples = Examples(stock, SHARES, rows, columns, rng)
+        maps = np.empty((count, rows // 4, columns // 4, judge.FEATURES), "f2")
+        lines, uses = np.empty((count, columns // 8), "f4"), np.empty((count, len(slides)), bool)
+        for number in range(count):
+            maps[number], lines[number], uses[number] = examples.draw()
+        pools.append((maps, lines, uses))
+    return pools
 
 
 def losses(log_odds: tf.Tensor, line: tf.Tensor) -> tf.Tensor:
@@ -80,39 +93,41 @@ def losses(log_odds: tf.Tensor, line: tf.Tensor) -> tf.Tensor:
     )
 
 
-def fit(model: keras.Model, stock: Stock, stage: Stage, rng: np.random.Generator) -> None:
+def fit(model: keras.Model, pools: list[Pool], is_left_out: np.ndarray, rng: np.random.Generator) -> None:
     rate = keras.optimizers.schedules.CosineDecay(
-        stage.rate / 50, stage.steps - 50, 0.01, warmup_target=stage.rate, warmup_steps=50
+        RATE / 50, STEPS - 50, 0.01, warmup_target=RATE, warmup_steps=50
     )
-    optimizer = keras.optimizers.AdamW(rate, weight_decay=0.05, beta_2=0.99, global_clipnorm=2)
+    optimizer = KernelMuon(
+        rate, weight_decay=0.1, momentum=0.9, adam_beta_2=0.99, rms_rate=None, global_clipnorm=2
+    )
     optimizer.build(model.trainable_variables)
 
     @tf.function
-    def step(maps: tf.Tensor, line: tf.Tensor) -> tf.Tensor:
+    def step(maps: tf.Tensor, line: tf.Tensor, training: bool) -> tf.Tensor:
         with tf.GradientTape() as tape:
-            each = losses(model(maps, training=True)[..., 0], line)
+            each = losses(model(ops.cast(maps, "float32"), training=training)[..., 0], line)
             mean = ops.mean(each)
         optimizer.apply(tape.gradient(mean, model.trainable_variables), model.trainable_variables)
         return each
 
-    shallow, deep = (
-        (Examples(stock, stage.shares, rows, columns, rng), size // 2, deque(maxlen=150 * size))
-        for rows, columns, size in (SHALLOW, DEEP)
-    )
-    history = []
-    for number in range(1, stage.steps + 1):
-        # Making an example costs as much as learning from it, so half of each batch are recent ones again.
-        examples, half, recent = shallow if number % 5 else deep
-        fresh = [examples.draw() for _ in range(half)]
-        again = [recent[one] for one in rng.integers(len(recent), size=half)] if recent else fresh
-        each = step(*(np.array(part, "f4") for part in zip(*fresh, *again, strict=True))).numpy()[:half]
-        recent.extend(fresh[one] for one in np.argsort(-each)[: round(stage.repeated * half)])
-        history.append(each.mean())
-        if number % 200 == 0:
-            print(f"step {number}: loss {np.mean(history[-200:]):.3f}", flush=True)
+    orders = [rng.permutation(np.flatnonzero(~pool.uses[:, is_left_out].any(axis=1))) for pool in pools]
+    latest, shown, history = [np.ones(len(pool.maps)) for pool in pools], [0] * len(pools), []
+    for number in range(1, STEPS + 1):
+        shape = int(number % 5 == 0)
+        pool, order, size = pools[shape], orders[shape], SHAPES[shape][2]
+        if is_early := number <= STEPS - LAST_STEPS:
+            batch = order.take(shown[shape] + np.arange(size), mode="wrap")
+            shown[shape] += size
+        else:
+            hardness = latest[shape][order].clip(0.25, 1)
+            batch = rng.choice(order, size, p=hardness / hardness.sum())
+        latest[shape][batch] = step(pool.maps[batch], pool.lines[batch], is_early).numpy()
+        history.append(latest[shape][batch].mean())
+        if number % 250 == 0:
+            print(f"step {number}: loss {np.mean(history[-250:]):.3f}", flush=True)
 
 
-def learn(stock: Stock, rng: np.random.Generator) -> list[np.ndarray]:
+def learn(pools: list[Pool], is_left_out: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """Each layer's kernel and bias, with its batch normalisation folded in."""
     hidden = []
 
@@ -121,27 +136,16 @@ def learn(stock: Stock, rng: np.random.Generator) -> list[np.ndarray]:
         hidden.append((convolution, norm := layers.BatchNormalization(momentum=0.98)))
         return ops.relu(norm(convolution(maps)))
 
+    maps = keras.Input((None, None, judge.FEATURES))
+    cells = judge.network(maps, layer, lambda coarse, fine: layers.UpSampling2D()(coarse) + fine)
     last = layers.Conv2D(1, 1, bias_initializer=keras.initializers.Constant(-3))
-    fit(build(layer, last), stock, LEARNING, rng)
+    fit(keras.Model(maps, last(cells)), pools, is_left_out, rng)
     arrays = []
     for convolution, norm in hidden:
         gain, shift, mean, variance = norm.get_weights()
         gain = gain / np.sqrt(variance + norm.epsilon)
         arrays += [convolution.get_weights()[0] * gain, shift - mean * gain]
     return arrays + last.get_weights()
-
-
-def refine(arrays: list[np.ndarray], stock: Stock, rng: np.random.Generator) -> list[np.ndarray]:
-    """Go on without batch normalisation, as the network will be used."""
-    model = build(
-        lambda maps, channels, size, stride: layers.Conv2D(channels, size, stride, "same", activation="relu")(
-            maps
-        ),
-        layers.Conv2D(1, 1),
-    )
-    model.set_weights(arrays)
-    fit(model, stock, REFINING, rng)
-    return model.get_weights()
 
 
 def main() -> None:
@@ -151,15 +155,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--leave-out", nargs="+", default=[], metavar="SLIDE")
-    parser.add_argument("--start-from", type=Path, help="Weights to refine, in place of the first stage.")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cache", type=Path, help="A folder in which to keep the strips between runs.")
+    parser.add_argument(
+        "--cache", type=Path, help="A folder in which to keep the examples, 4 GB, between runs."
+    )
     arguments = parser.parse_args()
+    slides = sorted((arguments.data / "real-skin/slides").glob("*.tiff"))
+    names = [slide.stem for slide in slides]
+    if unknown := set(arguments.leave_out) - set(names):
+        parser.error(f"{arguments.data} has no slide called {', '.join(sorted(unknown))}.")
+    made = joblib.Memory(arguments.cache, verbose=0, mmap_mode="r").cache(make_pools)
+    pools = [Pool(*fields) for fields in made(arguments.data, slides, arguments.seed, arguments.cache)]
     keras.utils.set_random_seed(arguments.seed)
-    first, second = np.random.default_rng(arguments.seed).spawn(2)
-    stock = gather(arguments.data, arguments.leave_out, arguments.cache)
-    arrays = list(np.load(arguments.start_from).values()) if arguments.start_from else learn(stock, first)
-    arrays = refine(arrays, stock, second)
+    arrays = learn(pools, np.isin(names, arguments.leave_out), np.random.default_rng(arguments.seed))
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     np.savez_compressed(arguments.out, *(array.astype(np.float16) for array in arrays))
 

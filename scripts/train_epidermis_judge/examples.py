@@ -72,13 +72,15 @@ class Examples:
     ) -> None:
         self.stock, self.rows, self.columns, self.rng = stock, rows, columns, rng
         self.shares = shares
+        self._is_used = np.zeros(len(stock.slides), bool)
         self.row = np.arange(rows, dtype="f4")[:, None]
         self._noise = rng.standard_normal((rows + 64, columns + 64), "f4")
         self._grain = ndimage.gaussian_filter(self._noise, 2) * 7
 
-    def draw(self) -> tuple[np.ndarray, np.ndarray]:
-        """The judge's input, and the row of cells in which each column of cells has its line."""
+    def draw(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The judge's input, the row of cells in which each column of cells has its line, and the slides used."""
         rng = self.rng
+        self._is_used = np.zeros_like(self._is_used)
         kind = rng.choice(list(self.shares), p=list(self.shares.values()))
         has_skin = kind in ("skin", "generated")
         cover = rng.uniform(20, self.rows - 110) if has_skin and self._chance(self.rows / 1600) else 0
@@ -97,6 +99,8 @@ class Examples:
         else:
             picture, line = self._real(kind, top)
 
+        if kind == "skin" and self._chance(0.12):
+            picture, line = self._torn(picture, line)
         if has_skin and self._chance(0.3):
             picture = self._faded(picture, line)
         if has_skin and self._chance(0.42):
@@ -120,7 +124,7 @@ class Examples:
 
         line = line[_CELL // 2 :: _CELL]
         line = np.select([line > self.rows + 16, (line > self.rows - 16) | (line < 8)], [NONE, UNKNOWN], line)
-        return judge.features(pixels, 255 * rng.uniform(0.98, 1.02, 3)), line / _CELL - 0.5
+        return judge.features(pixels, 255 * rng.uniform(0.98, 1.02, 3)), line / _CELL - 0.5, self._is_used
 
     def _chance(self, share: float) -> bool:
         return self.rng.random() < share
@@ -142,6 +146,7 @@ class Examples:
         # A small slide is as much a specimen as a large one.
         shares = np.array([totals[-1] for totals in chances]) ** 0.35
         number = self.rng.choice(len(shares), p=shares / shares.sum())
+        self._is_used[number] = True
         column = np.searchsorted(chances[number], self.rng.random() * chances[number][-1])
         return self._warped(self.stock.slides[number], column, _OUTLINE_ROW, top)
 
@@ -204,15 +209,29 @@ class Examples:
         return _density(pixels[y : y + self.rows, x : x + self.columns])
 
     def _tissue(self) -> np.ndarray:
-        pools = [pool for pool in self.stock.tissues if len(pool)]
-        pool = self.stock.cores if self._chance(0.6) else pools[self.rng.integers(len(pools))]
+        pool = self.stock.cores
+        if self._chance(0.4):
+            number = self.rng.choice(np.flatnonzero(list(map(len, self.stock.tissues))))
+            pool, self._is_used[number] = self.stock.tissues[number], True
         return self._tiled(np.rot90(self.rng.choice(pool), self.rng.integers(4)))
 
-    def _cut(self, picture: np.ndarray, top: float) -> np.ndarray:
+    def _cut(self, picture: np.ndarray, top: float | np.ndarray) -> np.ndarray:
         """As a knife or a tear leaves tissue."""
         roughness = self.rng.choice([0, 0.5, 1, 2])
         edge = top + self._wave(90, 5) + self._wave(20, 2 * roughness) + self._wave(5, roughness)
         return picture * np.clip(self.row - edge + roughness * self._any_part(self._grain), 0, 1).astype("f4")
+
+    def _torn(self, picture: np.ndarray, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The epidermis is lost over part of the width, so that the judge does not go by the neighbours."""
+        if not np.isfinite(line).all():
+            return picture, line
+        thickness = np.median(line - self._surface(picture)).clip(8)
+        inside = self.rng.uniform(30, 100) - np.abs(
+            np.arange(self.columns) - self.rng.uniform(0, self.columns)
+        )
+        floor = line + 1.5 * thickness + self.rng.uniform(10, 40)
+        picture = self._cut(picture, np.minimum(floor, floor + 6 * (inside - 10)))
+        return picture, np.select([inside > 10, inside > -10], [NONE, UNKNOWN], line)
 
     def _grafted(self, picture: np.ndarray, line: np.ndarray) -> np.ndarray:
         """Other tissue under the epidermis: a tumour, inflammation, or more epithelium."""

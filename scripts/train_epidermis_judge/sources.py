@@ -14,7 +14,8 @@ from scipy import ndimage, spatial
 from skincaption.slides.epidermis import curves, strips, tracing
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import open_slide
-from skincaption.synthetic.sections import SyntheticSection
+from skincaption.synthetic import SyntheticSection, draw_patch
+from skincaption.synthetic.tissue import Region
 
 ABOVE_UM, BELOW_UM = 120.0, 880.0
 # In place of a line's depth: the column has no epidermis, or nobody can say.
@@ -100,6 +101,14 @@ def generated(data: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     grades = table["caption"].str.extract(r"epidermis \w+ (normal|mild|moderate|severe|full)")[0]
     rows = side / 3 + grades.map(_HALF_THICKNESS_UM).to_numpy(float) / strips.MPP
     return _whitened(patches, glass[:, None, None]), rows, is_solid
+
+
+def drawn() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for synthetic patches."""
+    side = round(_GENERATED_UM / strips.MPP)
+    patches = [draw_patch(seed, side, varied=bool(seed % 2)) for seed in range(5000, 5200)]
+    rows = [np.nonzero(patch.mask == Region.EPIDERMIS)[0].mean() for patch in patches]
+    return np.stack([patch.image for patch in patches]), np.array(rows), np.zeros(len(rows), bool)
 
 
 def cores(data: Path) -> np.ndarray:

@@ -18,3 +18,9 @@ def is_covered(overview: Overview, usual: np.ndarray, points: np.ndarray) -> np.
     red, green, blue = (density - usual).T
     is_grey = np.minimum(red, blue) > np.clip(0.8 * green, 0.7, 1.2)
     return is_grey | ((red > np.maximum(green, 1.0)) & (density[:, 0] > 0.88 * density[:, 1]))
+
+
+def is_colourless(overview: Overview, line: np.ndarray) -> bool:
+    """The edge of a coverslip or a bubble is layered like skin, but has no stain."""
+    density = usual_density(overview, [line])
+    return bool(np.ptp(density) < 0.1 * density.max() + 0.01)

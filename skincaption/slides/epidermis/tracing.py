@@ -18,13 +18,15 @@ ABOVE_UM, BELOW_UM = 80.0, 800.0
 # Longer than the side of a follicle or a gland that the knife has grazed.
 CONVINCING_UM = 1500.0
 _SHORTEST_UM = 330.0
-_LONGEST_HOOK_UM, _CORNER_UM = 200.0, 170.0
+_CORNER_UM = 170.0
 # Evidence is log odds times microns. No point counts for more than `_SUREST`, as neighbours err together.
 _SUREST = 4.0
 # Epidermis tends to go on, so a line is followed through stretches that alone would not start one.
 _BENEFIT_OF_DOUBT = 1.0
 _COST_OF_AN_END = 150.0
 _LEAST_EVIDENCE, _EVIDENCE_ALONE = 400.0, 1500.0
+# More than the cut face of the epidermis can give.
+_EVIDENCE_PAST_CORNER = 200 * _SUREST
 _WIDEST_ULCER_UM = 1500.0
 # In log odds, for each cell that the line rises or falls between points.
 _BEND_COST = 1.5
@@ -39,6 +41,7 @@ _XY, _ODDS = slice(0, 2), 2
 def trace(slide: Slide, overview: Overview) -> list[np.ndarray]:
     """Lines along the middle of the epidermis, keratin on their left. Empty if there is no epidermis."""
     parts = [part for outline in searched_outlines(overview) for part in _under(slide, overview, *outline)]
+    parts = [part for part in parts if not markers.is_colourless(overview, part[:, _XY])]
     if not (sure := [part[part[:, _ODDS] > 0, _XY] for part in parts if _evidence(part)]):
         return []
     is_covered = partial(markers.is_covered, overview, markers.usual_density(overview, sure))
@@ -49,7 +52,7 @@ def trace(slide: Slide, overview: Overview) -> list[np.ndarray]:
     ]
     stretches = _believable([_trimmed(one) for one in outlines.join(clear, _carries_on)])
     stretches = outlines.join(stretches, partial(_is_hidden_between, is_covered), markers.WIDEST_UM)
-    lines = [outlines.without_hooks(curves.smooth(one[:, _XY], 25), _LONGEST_HOOK_UM) for one in stretches]
+    lines = map(_within_corners, stretches)
     return [curves.simplified(_to_edge(overview, _to_edge(overview, line[::-1])[::-1])) for line in lines]
 
 
@@ -99,6 +102,15 @@ def _trimmed(stretch: np.ndarray) -> np.ndarray:
     totals = np.cumsum(stretch[:, _ODDS])
     stop = (totals - np.minimum.accumulate(totals)).argmax() + 1
     return stretch[totals[:stop].argmin() : stop]
+
+
+def _within_corners(stretch: np.ndarray) -> np.ndarray:
+    """The smoothed line. Past a corner there is usually a margin, so an end there must be clear by itself."""
+    line = curves.smooth(stretch[:, _XY], 25)
+    found, third = outlines.corners(line), len(line) / 3
+    starts = [at for at in found if at < third and _evidence(stretch[:at]) < _EVIDENCE_PAST_CORNER]
+    stops = [at for at in found if at > 2 * third and _evidence(stretch[at:]) < _EVIDENCE_PAST_CORNER]
+    return line[max(starts, default=0) : min(stops, default=len(line))]
 
 
 def _to_edge(overview: Overview, line: np.ndarray) -> np.ndarray:

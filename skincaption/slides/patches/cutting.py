@@ -15,6 +15,8 @@ from skincaption.slides.reading.reader import Slide
 _MARGIN = 3
 _DETAIL_UM = 2.5
 _COARSE_CELLS = 6
+# A coarser slide shows no nuclei, so an even epidermis would pass for a blurred one.
+_COARSEST_MPP = 2 * _DETAIL_UM
 _NOISE = 20.0  # in squared grey levels
 
 
@@ -56,12 +58,12 @@ def cut(slide: Slide, overview: Overview, placement: Placement, size: int) -> np
 def focus(patch: np.ndarray, patch_mpp: float, slide_mpp: float) -> float | None:
     """Detail the size of nuclei over coarser contrast, whatever the stain: about 1 when sharp, 0.1 when lost.
 
-    None if the patch has too few pixels or too little contrast to tell.
+    None if the slide or the patch has too few pixels, or too little contrast, to tell.
     """
     # Averaging first keeps the camera's noise from passing for detail.
     cell = max(1, round(max(_DETAIL_UM, 1.2 * slide_mpp) / patch_mpp))
     green = np.asarray(Image.fromarray(patch[..., 1]).convert("F").reduce(cell))
-    if len(green) <= 2 * _COARSE_CELLS:
+    if slide_mpp > _COARSEST_MPP or len(green) <= 2 * _COARSE_CELLS:
         return None
     fine = sum(np.square(np.diff(green, 2, axis)).mean() for axis in (0, 1))
     coarse = sum(
