@@ -5,11 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from sklearn.metrics import pairwise_distances_argmin
 
 import skincaption as sc
 from skincaption import report
 from skincaption.data.manifest import read_manifest
-from skincaption.metrics.baselines import nearest_images
+from skincaption.metrics.baselines import thumbnails
 from skincaption.report.style import save
 from skincaption.synthetic import draw_patch
 from skincaption.workflows.evaluate.images import FeatureNetwork
@@ -106,7 +107,8 @@ def test_inception_and_hub_features(tmp_path):
 def test_the_nearest_image_baseline_agrees_with_the_published_one(shared):
     data = read_manifest(shared / "data/iec-generated/manifest.csv")
     known, tested = (data.rows[data.rows["split"] == split] for split in ("train", "test"))
-    nearest = known.index[nearest_images(list(tested["path"]), list(known["path"]), 256)]
+    pixels = (thumbnails(list(rows["path"]), 256) for rows in (tested, known))
+    nearest = known.index[pairwise_distances_argmin(*pixels)]
     right = data.findings.loc[nearest].to_numpy() == data.findings.loc[tested.index].to_numpy()
     assert right.mean(axis=0) == pytest.approx([0.661, 0.643, 0.711], abs=0.02)
 
