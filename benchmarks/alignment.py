@@ -12,8 +12,9 @@ from pathlib import Path
 import pandas as pd
 
 import skincaption as sc
-from skincaption.workflows.evaluate.captions import evaluate_captions
-from skincaption.workflows.evaluate.selection import select
+from skincaption.workflows.evaluate.captions import caption_scores
+from skincaption.workflows.evaluate.predictions import add_baselines, predict
+from skincaption.workflows.evaluate.selection import Selection, select
 
 SETTINGS = {
     "data": {"flips": False},
@@ -44,6 +45,12 @@ def cell(score: dict[str, float]) -> str:
     return "{:.1f} ({:.1f} to {:.1f})".format(*(100 * score[key] for key in ("value", "low", "high")))
 
 
+def scores_on(model: sc.Model, part: Selection) -> dict:
+    predictions = predict(model, part.manifest, part.captioned)
+    add_baselines(predictions, model, part.manifest, part.captioned, part.training.query("caption != ''"))
+    return caption_scores(part.manifest, part.captioned, predictions)["methods"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest", type=Path)
@@ -57,8 +64,8 @@ def main() -> None:
             shutil.copytree(base, run)
         model = sc.train(arguments.manifest, run, "tiny", config, "alignment")
         for split in ("validation", "test"):
-            selections[split] = selections.get(split) or select(arguments.manifest, model, split)
-        validation, methods = (evaluate_captions(model, part)[0]["methods"] for part in selections.values())
+            selections[split] = selections.get(split) or select(arguments.manifest, [model], split)
+        validation, methods = (scores_on(model, part) for part in selections.values())
         scores = methods.pop("arae")
         table[name] = {
             "validation lead": cell(validation["arae"]["lead_over_shuffled"]["imageclef_bleu"]),

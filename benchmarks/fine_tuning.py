@@ -59,7 +59,7 @@ def benign(start: sc.Model, data: Path, out: Path) -> None:
 
 
 def with_tumour(data: Path, out: Path) -> pd.DataFrame:
-    """Every other patch has a core of carcinoma, each of another patient, in place of its dermis. Two slides are tested."""
+    """Every other patch has another patient's carcinoma in place of its dermis. Two slides are tested."""
     rows, cores = real_patches(data), sorted((data / "squamous/carcinoma").glob("*_0.jpg"))
     rows["is_tumour"] = np.arange(len(rows)) % 2 == 0
     for number, core in zip(rows.index[rows["is_tumour"]], cores, strict=False):

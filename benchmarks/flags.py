@@ -55,7 +55,7 @@ def margins(path: Path) -> list[np.ndarray]:
 
 
 def swept(seed: int, concept: str, steps: int = 9) -> list[np.ndarray]:
-    """One piece of synthetic skin, as it gets more of a concept. Parakeratosis closes the weave, and dysplasia thickens."""
+    """Synthetic skin, as it gets more of a concept. Parakeratosis closes the weave, and dysplasia thickens."""
     quantity, first, last = SWEEPS[concept]
     across, down = np.meshgrid(*[np.linspace(0, tissue.FIELD_UM, 256)] * 2)
     anatomy, images = tissue.Anatomy(38, 1, 0, 30, 0, 0, 0), []

@@ -12,8 +12,10 @@ import multiprocessing
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -54,10 +56,12 @@ def measure(folder: Path, count: int) -> dict[str, float]:
     model = sc.train(manifest, folder / "run", "tiny", CONFIG, "vqgan,features")
     data, rates = RunData(read_manifest(manifest), model.settings, folder / "cache", Workers(strategy)), {}
     start = time.perf_counter()
-    data.images(rows := data.rows("train"), 0)
+    data.images(rows := data.rows("train"))
     rates["decoded into the cache, /s"] = len(rows) / (time.perf_counter() - start)
     for name, copies, limit in (("dealt, /s", 0, None), ("dealt with augmentation, /s", 1000, 20)):
-        examples, start = Examples([data.images(rows, copies)]), time.perf_counter()
+        examples = Examples([replace(data.images(rows), augmented=copies)])
+        examples.take(np.array([len(examples) - 1]))  # compiles the augmentation
+        start = time.perf_counter()
         dealt = sum(len(batch) for batch in examples.distribute(examples.shuffled(24, limit, (0,)), strategy))
         rates[name] = dealt / (time.perf_counter() - start)
     for file in (folder / "cache").iterdir():

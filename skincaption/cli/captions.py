@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import skincaption as sc
 from skincaption.cli.options import AsJson, ModelFolder
 from skincaption.core import progress
 
-_BATCH = 32
+_BATCH, _FEW = 32, 4
 
 
 def caption(
@@ -28,6 +29,7 @@ def caption(
 ) -> None:
     """Describe images. One that cannot be read is named, and the rest are still captioned."""
     from skincaption.data.images import read_image
+    from skincaption.layers._backend import without_graphs
 
     loaded = sc.load(model, encoder)
     results: list[tuple[str, sc.Caption]] = []
@@ -44,7 +46,8 @@ def caption(
                     f"{path}: only the central square is used. `skincaption patches` cuts up a section."
                 )
             paths.append(str(path))
-        results += zip(paths, loaded.caption(paths, method, decoding) if paths else [], strict=True)
+        with without_graphs() if len(images) <= _FEW else nullcontext():
+            results += zip(paths, loaded.caption(paths, method, decoding) if paths else [], strict=True)
 
     progress.note(loaded.notice)
     for name, result in results:
