@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Tracing graphs takes one core, so two test processes with a thread each beat one with two.
-PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_FLAG_GRAPH_BUILDING_OPTIMIZATION=true \
+	$(BIN)/pytest -q -n 2 --dist loadgroup --no-loadscope-reorder
 # Without its bytecode, each new process takes some 15 s longer to import TensorFlow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test lint browser
+.PHONY: demo quick test thorough lint browser
 
 demo: .venv/installed
 	$(BIN)/skincaption demo --out demo
@@ -14,7 +15,10 @@ quick: lint
 	$(PYTEST) -m "not slow"
 
 test: lint browser
-	$(PYTEST) --durations 15
+	$(PYTEST) -m "not thorough" --durations 15
+
+thorough: browser
+	$(PYTEST) -m thorough
 
 lint: .venv/tools
 	$(BIN)/ruff check .

@@ -18,6 +18,7 @@ from skincaption.synthetic import write_patches
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 FIRST_STAGES = ("vqgan", "captioner", "features", "concepts", "familiarity", "arae", "alignment")
+SLOW_FIXTURES = {"skin_model", "micro_run", "shipped", "two_devices", "shared", "browse"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -74,6 +75,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [*longest, group(item)].index(group(item)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+        if SLOW_FIXTURES & {*item.fixturenames} or item.get_closest_marker("thorough"):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -53,7 +53,12 @@ def desk(tmp_path_factory, micro_manifest, micro_run):
 LOAD = functools.cache(sc.load)  # the graphs of one model serve all examples
 
 
-@pytest.mark.parametrize("name", PUBLIC)
+WORKFLOWS = {"explore", "export", "evaluate", "Evaluation", "crossval", "demo"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(one, marks=[pytest.mark.thorough] * (one in WORKFLOWS)) for one in PUBLIC]
+)
 def test_its_examples_run(name, desk, micro_as_shipped, request, monkeypatch):
     monkeypatch.chdir(desk)
     export = PUBLIC[name]

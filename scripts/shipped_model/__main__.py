@@ -25,4 +25,4 @@ if __name__ == "__main__":
             )
         if (out / name / "model").exists():
             bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle, stages.split(","))
-    write_bundle(with_sources(bundle, out), out / "model")
+    write_bundle(with_sources(bundle, arguments.data, out), out / "model")

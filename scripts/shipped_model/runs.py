@@ -45,9 +45,10 @@ def with_stages(bundle: Bundle, trained: Bundle, names: list[str]) -> Bundle:
     return replace(bundle, stages=stages, seen=seen)
 
 
-def with_sources(bundle: Bundle, out: Path) -> Bundle:
+def with_sources(bundle: Bundle, data: Path, out: Path) -> Bundle:
     """With the slides that any run learnt from, by name and by scan, and the default framing."""
-    rows = pd.concat(map(read_table, [out / "pictures.csv", out / "grading.csv"])).query("split != 'test'")
+    tables = manifests.pictures(data, out), manifests.grading(data, out)
+    rows = pd.concat(map(read_table, tables)).query("split != 'test'")
     scans = pd.concat(map(read_table, out.glob("real/*/manifest.csv")))
     subjects = subjects_of(pd.concat([rows, scans]).fillna("").assign(patient="", digest="shipped-2"))
     return replace(bundle, subjects=subjects, framing=framing_of(scans))

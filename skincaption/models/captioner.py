@@ -48,6 +48,9 @@ class CaptionTransformer(Network):
         TensorShape([2, 3, 250])
     """
 
+    # Keras would add a signature of floats to each export, which codes refuse.
+    _default_save_signature = None
+
     def __init__(
         self,
         codebook_size: int = 2048,
@@ -77,7 +80,7 @@ class CaptionTransformer(Network):
         self.feature_width = feature_width
 
         self.code_embedding = keras.layers.Embedding(
-            codebook_size, code_width or width, trainable=code_width is None, dtype=policy
+            codebook_size, code_width or width, trainable=not (code_width or feature_width), dtype=policy
         )
         is_projected = code_width is not None or merge_codes > 1 or feature_width is not None
         self.code_projection = keras.layers.Dense(width, dtype=policy) if is_projected else None

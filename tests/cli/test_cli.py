@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 import skincaption as sc
@@ -30,6 +31,7 @@ def test_a_mistake_is_one_message_without_a_traceback(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.thorough
 def test_fine_tune_the_shipped_model_then_caption_real_skin(shared, cli, tmp_path):
     short = "epochs = 1\nmax_steps_per_epoch = 2\nmax_validation_steps = 1\naugmented_copies = 1\n"
     (tmp_path / "short.toml").write_text(f"[vqgan]\n{short}warmup_epochs = 0\n[captioner]\n{short}")

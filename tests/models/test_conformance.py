@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from skincaption import layers, models
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 IMAGES, FEATURES, SEQUENCES = (
     rng.uniform(-1, 1, shape).astype("float32") for shape in [(2, 16, 16, 3), (2, 4, 4, 4), (2, 5, 8)]
@@ -95,7 +97,7 @@ CASES = [
     Case(
         models.CodePrior,
         {"codebook_size": 8, "code_width": 4, "context_width": 3, "stride": 2, "filters": 2},
-        (FEATURES, SEQUENCES[:, 0, 0], IMAGES[:, :2, :2]),
+        (rng.integers(-1, 8, (len(IMAGES), 4, 4), "int32"), IMAGES[:, :2, :2]),
     ),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),
 ]

@@ -15,6 +15,8 @@ import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.training import muon
 
+pytestmark = pytest.mark.slow
+
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
 IMAGE = FORMAT_1 / "data/images/synthetic_00000.png"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())

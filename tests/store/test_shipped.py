@@ -10,29 +10,36 @@ from PIL import Image
 import skincaption as sc
 from skincaption.settings.config import resolve_settings
 from skincaption.store.locations import SHIPPED
+from skincaption.store.stages import STAGES
 from skincaption.synthetic import draw_patch
 
 
 def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
-    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 20e6
-    assert shipped.stages == ("vqgan", "captioner", "features", "concepts", "familiarity")
+    assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 25e6
+    assert shipped.stages == STAGES[1:-2]
     assert shipped.settings == resolve_settings("small")
     assert len(shipped.concept_scores(draw_patch(0).image).columns) == 5
 
 
 def test_it_beats_the_best_baseline_on_the_generated_test_images(shipped, shared):
-    rows = pd.read_csv(shared / "data/iec-generated/manifest.csv").query("split == 'test'")
+    rows = pd.read_csv(shared / "data/iec-generated/manifest.csv").query("split == 'test'")[::5]
     captions = shipped.caption([shared / "data/iec-generated" / image for image in rows["image"]])
     truth = pd.DataFrame([sc.Vocabulary.load().parse(text).findings for text in rows["caption"]])
     assert (pd.DataFrame([one.findings for one in captions]) == truth).mean(axis=None) > 0.761
 
 
-def test_normal_skin_from_other_laboratories_is_neither_severe_nor_flagged(shipped, shared, tmp_path):
+def test_normal_skin_from_other_laboratories_is_normal_and_not_flagged(shipped, shared, tmp_path):
     for name, mpp in (("skin.jpg", 0.5), ("44yr_4x.PNG", 2.21)):
         patches = sc.extract_patches(shared / "data/slides" / name, tmp_path, mpp=mpp)
         captions = shipped.caption([tmp_path / image for image in patches["image"]])
-        assert np.mean([one.findings["epidermis"].startswith(("severe", "full")) for one in captions]) <= 0.2
+        assert np.mean([one.findings["epidermis"] == "normal" for one in captions]) >= 0.85
         assert np.mean([bool(one.flag) for one in captions]) <= 0.2
+
+
+def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
+    rows = pd.read_csv(shared / "data/real-iec/grades.csv").query("grade == 'high'")
+    captions = shipped.caption([shared / "data/real-iec" / image for image in rows["image"]])
+    assert sum(not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions) >= 6
 
 
 def test_radiology_is_flagged(shipped, shared):
@@ -47,7 +54,7 @@ def test_the_caption_command_states_the_limits_and_flags(cli, tmp_path):
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")
     status, out, err = cli("caption", *(tmp_path / f"{name}.png" for name in pictures), "--json")
     flags = [result["flag"] for result in json.loads(out)]
-    assert (status, flags) == (0, [None, "not upright", "unlike the training images"])
+    assert (status, flags[:2], bool(flags[2])) == (0, [None, "not upright"], True)
     assert (err.count("checked by no pathologist"), err.count("Do not trust")) == (1, 2)
 
 

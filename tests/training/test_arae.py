@@ -10,6 +10,8 @@ from skincaption.models import ARAE, ImageToTextCode
 from skincaption.training import AlignmentTrainer, ARAETrainer
 from skincaption.training import arae as streams
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 TOKENS = np.array([[2, *rng.integers(4, 9, n), 3, *[0] * (3 - n)] for n in (3, 1, 2, 3, 1, 2, 2, 3)], "int32")
 IMAGES = rng.integers(0, 256, (8, 8, 8, 3), "uint8")

@@ -13,6 +13,8 @@ from skincaption.training.examples import Examples
 from skincaption.training.loop import Loop
 from skincaption.training.workers import Workers
 
+pytestmark = pytest.mark.slow
+
 BATCH = 4
 rng = np.random.default_rng(0)
 IMAGES = rng.integers(0, 256, (7, 16, 16, 3), "uint8")
@@ -119,12 +121,12 @@ def no_empty_batches(monkeypatch):
     ("name", "driver", "count"),
     [
         ("vqgan", "fit", 7),
-        ("vqgan", "loop", 7),
+        pytest.param("vqgan", "loop", 7, marks=pytest.mark.thorough),
         ("captioner", "fit", 5),
         ("captioner", "loop", 7),
         ("features", "fit", 7),
         ("arae", "loop", 5),
-        ("arae with penalty", "fit", 7),
+        pytest.param("arae with penalty", "fit", 7, marks=pytest.mark.thorough),
         ("alignment", "loop", 5),
     ],
 )
@@ -135,6 +137,7 @@ def test_two_devices_equal_one(name, driver, count, two_devices, tmp_path, no_em
     assert_same(one, trained(create, columns, two_devices, driver, tmp_path / "two"))
 
 
+@pytest.mark.thorough
 def test_revived_codes_and_accumulated_gradients_on_two_devices_equal_one_whole_batch(two_devices, tmp_path):
     options = {"decay": 0.5, "adaptive_weight": True, "adversarial_loss": "hinge"}
     whole = trained(
@@ -146,7 +149,7 @@ def test_revived_codes_and_accumulated_gradients_on_two_devices_equal_one_whole_
     assert_same(whole, parts)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_xla_on_two_devices_equals_one_without(two_devices, tmp_path):
     def least(xla):
         vqvae = models.VQVAE(4, 0, 8, 4, groups=None, attention=False, pixel_block=4)

@@ -16,6 +16,8 @@ from skincaption.synthetic import draw_patch
 from skincaption.training import devices
 from skincaption.training.muon import _orthogonalised
 
+pytestmark = pytest.mark.slow
+
 RESNET = "hf://timm/resnet18.a1_in1k"
 PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv2D", "DepthwiseConv2d")
 rng = np.random.default_rng(0)

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from skincaption import losses, models, training
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 IMAGES, CODES = rng.integers(0, 256, (2, 16, 16, 3), "uint8"), rng.integers(0, 8, (2, 2, 2), "int32")
 TOKENS = np.array([[2, 5, 6, 3], [2, 7, 3, 0]], "int32")

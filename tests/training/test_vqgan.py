@@ -7,6 +7,8 @@ from skincaption import losses
 from skincaption.models import VQVAE, PatchGAN
 from skincaption.training import VQGANTrainer
 
+pytestmark = pytest.mark.slow
+
 IMAGES = np.random.default_rng(0).uniform(-1, 1, (4, 16, 16, 3)).astype("float32")
 
 
@@ -52,6 +54,7 @@ def test_usage_and_perplexity_are_those_of_the_codes():
     assert logs["perplexity"] == pytest.approx(np.exp(-np.sum(shares * np.log(shares))), rel=1e-5)
 
 
+@pytest.mark.thorough
 def test_half_precision_on_two_devices_follows_full_precision(two_devices):
     changes = []
     for dtype in ("float32", "mixed_float16"):

@@ -16,6 +16,8 @@ from skincaption.synthetic import draw_patch
 from skincaption.text.tokenizer import Tokenizer
 from skincaption.workflows import export
 
+pytestmark = pytest.mark.slow
+
 MICRO = Path(__file__).parents[1] / "fixtures/format_1/run/model"
 IMAGES = np.stack([draw_patch(seed).image for seed in range(5)])
 ALONE = """

@@ -101,6 +101,7 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     assert set(page.locator("#legend > span").all_inner_texts()) == set(table["dermis"])
 
 
+@pytest.mark.thorough
 def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
     read = readings.read_patches
 

@@ -88,6 +88,7 @@ def test_slides_that_the_model_has_seen_are_not_scored_as_test(micro_run, micro_
         sc.evaluate(tmp_path / "swapped.csv", micro_run / "model")
 
 
+@pytest.mark.thorough
 def test_inception_and_hub_features(tmp_path):
     keras.applications.InceptionV3(include_top=False, weights=None).save_weights(
         tmp_path / "inception.weights.h5"

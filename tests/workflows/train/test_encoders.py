@@ -90,6 +90,7 @@ def test_vectors_grids_and_tokens_are_told_apart(shape, grid):
             encoder.features(np.zeros((2, 1)), [])
 
 
+@pytest.mark.thorough
 def test_a_hub_encoder_is_found_again_but_never_downloaded_unasked(micro_manifest, tmp_path):
     name, config = "hf://timm/resnet18.a1_in1k", {"captioner": {"epochs": 1}}
     trained = sc.train(micro_manifest, tmp_path / "run", "tiny", config, "captioner", encoder=name)

@@ -32,19 +32,30 @@ def test_kills_in_every_stage_and_during_a_save(micro_run, micro_manifest, micro
     deaths += ["captioner:save:SIGKILL", "features:step:SIGKILL", "concepts:fit:SIGKILL", "arae:step:SIGKILL"]
     deaths += ["alignment:step:SIGKILL"]
     deaths.insert(-2, "prior:step:SIGKILL")
-    command = [sys.executable, SCRIPT, micro_manifest, tmp_path, micro_config, ",".join(STAGES), *deaths, ""]
+    command = [
+        sys.executable,
+        SCRIPT,
+        micro_manifest,
+        tmp_path,
+        micro_config,
+        ",".join(STAGES[1:]),
+        *deaths,
+        "",
+    ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     expected = [-getattr(signal, death.split(":")[2]) for death in deaths]
     assert list(map(int, result.stdout.split())) == [*expected, 0], result.stderr
     assert "captioner: resuming at epoch 2, step 3" in result.stderr  # SIGTERM lost no step
     assert digests(tmp_path) == digests(micro_run)
-    for stage in set(STAGES) - {"concepts", "familiarity"}:
+    for stage in set(STAGES[1:]) - {"concepts", "familiarity"}:
         assert (tmp_path / stage / "history.csv").read_text() == (
             micro_run / stage / "history.csv"
         ).read_text()
 
 
-@pytest.mark.parametrize("event", ["nan", "full disk", "ctrl-c"])
+@pytest.mark.parametrize(
+    "event", ["nan", *(pytest.param(one, marks=pytest.mark.thorough) for one in ("full disk", "ctrl-c"))]
+)
 def test_a_stop_keeps_the_last_good_checkpoint(
     event, micro_run, micro_manifest, micro_config, tmp_path, monkeypatch
 ):
@@ -53,6 +64,7 @@ def test_a_stop_keeps_the_last_good_checkpoint(
 
     (tmp_path / "run.json").write_bytes((micro_run / "run.json").read_bytes())
     (tmp_path / "vqgan").symlink_to(micro_run / "vqgan")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     steps, save = CaptionTrainer.steps_of_epoch, checkpoints.Checkpoints.save
 
     def spoil(trainer, epoch):
@@ -96,7 +108,7 @@ def test_a_worker_that_exits_first_does_not_fail_a_finished_run(
 
     (run / "cache").mkdir()
     monkeypatch.setattr(Workers, "any", meet)
-    assert sc.train(micro_manifest, run, "tiny", micro_config, STAGES).stages == STAGES
+    assert sc.train(micro_manifest, run, "tiny", micro_config, STAGES[1:]).stages == STAGES[1:]
     assert meetings[-2:] == ["cache removed", False]
 
 
@@ -123,6 +135,7 @@ def run_workers(arguments, deaths):
             os.killpg(worker.pid, signal.SIGKILL)
 
 
+@pytest.mark.thorough
 def test_two_workers_resume_after_one_is_killed_and_match_one_device(micro_manifest, micro_config, tmp_path):
     # Without dropout, which differs by replica; and slowly, since Adam magnifies rounding where gradients vanish.
     config = tmp_path / "config.toml"

@@ -46,13 +46,13 @@ def test_a_run_leaves_history_pictures_tensorboard_and_a_model(micro_run):
     assert Image.open(micro_run / "vqgan/reconstructions/epoch-0002.png").size == (8 * 18, 2 * 18)
     assert list(micro_run.glob("captioner/tensorboard/events.*"))
     assert pd.read_csv(micro_run / "splits.csv")["split"].nunique() == 3
-    assert sc.load(micro_run / "model").stages == STAGES
+    assert sc.load(micro_run / "model").stages == STAGES[1:]
 
 
 def test_a_finished_run_is_not_trained_again_whatever_the_row_order(run, rewrite, config, monkeypatch):
     monkeypatch.delattr(Loop, "run")
     config["runtime"]["checkpoint_steps"] = 50
-    assert sc.train(rewrite(lambda rows: rows[::-1]), run, "tiny", config).stages == STAGES
+    assert sc.train(rewrite(lambda rows: rows[::-1]), run, "tiny", config).stages == STAGES[1:]
 
 
 def test_other_settings_are_refused_by_name(run, micro_manifest, config):
@@ -169,6 +169,7 @@ def test_a_rare_concept_is_skipped_and_users_can_define_more(run, micro_manifest
     assert "Skipping the concept 'erosion': 0 positive" in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_train_takes_a_strategy(run, micro_run, micro_manifest, config, two_devices):
     shutil.rmtree(run / "captioner")
     model = sc.train(micro_manifest, run, "tiny", config, "captioner", strategy=two_devices)
@@ -179,6 +180,7 @@ def test_train_takes_a_strategy(run, micro_run, micro_manifest, config, two_devi
     assert model.parts.bundle.stage("captioner").details["validation"]["loss"] == pytest.approx(second)
 
 
+@pytest.mark.thorough
 def test_free_text_on_grey_images_trains_both_captioners(rewrite, config, tmp_path):
     texts = ["X-ray shows a 2.5 cm mass (left).", "=SUM(A1) <script> costs $5 or $6"]
     manifest = rewrite(lambda rows: rows.assign(caption=[texts[n % 5 == 0] for n in range(len(rows))]))
@@ -212,6 +214,7 @@ def test_the_arae_trains_from_a_caption_file_alone(micro_manifest, config, tmp_p
         model.caption(micro_manifest.parent / rows["image"][0])
 
 
+@pytest.mark.thorough
 def test_the_paper_preset_trains_when_narrowed(micro_manifest, seeded_vgg, tmp_path):
     short = {"epochs": 1, "max_steps_per_epoch": 2, "max_validation_steps": 1, "batch_size": 2}
     narrow = {
