@@ -147,13 +147,8 @@ def _shift_rows(rows: np.ndarray, starts: np.ndarray, step: np.float32) -> np.nd
             weights[0, x], weights[1, x], weights[2, x], weights[3, x] = _cubic_at(place - np.float32(whole))
         row, written = rows[y].reshape(-1), result[y].reshape(-1)
         for x in range(size):
-            a, b, c, d, first = (
-                weights[0, x],
-                weights[1, x],
-                weights[2, x],
-                weights[3, x],
-                np.int64(places[x]),
-            )
+            a, b, c, d = weights[0, x], weights[1, x], weights[2, x], weights[3, x]
+            first = int(np.int64(places[x]))
             for channel in range(3):
                 at = first + channel
                 values[3 * x + channel] = a * row[at] + b * row[at + 3] + c * row[at + 6] + d * row[at + 9]

@@ -87,18 +87,18 @@ def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
 
 
 def new_arae(settings: Settings, vocabulary_size: int, length: int) -> ARAE:
-    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input", "copy_bias"}
+    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input", "copy_bias", "plain_gan"}
     return ARAE(vocabulary_size, length, **settings.arae.model_dump(include=shared))
 
 
-def new_alignment(settings: Settings) -> ImageToTextCode:
+def new_alignment(settings: Settings, feature_width: int | None = None) -> ImageToTextCode:
     alignment = settings.alignment
-    shape = (
-        (alignment.image_size, 3)
-        if alignment.source == "pixels"
-        else (settings.code_grid, settings.vqgan.code_width)
-    )
-    return ImageToTextCode(settings.arae.width, *shape, alignment.filters)
+    side, channels = {
+        "pixels": (alignment.image_size, 3),
+        "vqgan": (settings.code_grid, settings.vqgan.code_width),
+        "encoder": (1, feature_width or 0),
+    }[alignment.source]
+    return ImageToTextCode(settings.arae.width, side, channels, alignment.filters)
 
 
 @contextmanager

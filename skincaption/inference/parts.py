@@ -136,7 +136,7 @@ class Parts:
 
     @cached_property
     def alignment(self) -> Alignment:
-        network = self._restored("alignment", networks.new_alignment)
+        network = self._restored("alignment", networks.new_alignment, self.feature_width)
         vocabulary = self.vocabulary if self.bundle.stage("alignment").details["is_controlled"] else None
         return Alignment(network, self.text_space, vocabulary)
 
@@ -254,6 +254,8 @@ class Batch:
         settings = self.parts.settings.alignment
         if settings.source == "vqgan":
             return np.asarray(self.parts.alignment.text_codes(self.features))
+        if settings.source == "encoder":
+            return np.asarray(self.parts.alignment.text_codes(self.w[:, None, None]))
         (pixels,) = read_batches(self.sources, settings.load_size, len(self.pixels))
         return np.asarray(self.parts.alignment.text_codes(pixels[:, settings.centre, settings.centre]))
 

@@ -59,7 +59,8 @@ class TextSpace:
         """Sentences from the generator.
 
         The paper's generator is conditioned on a sentence. A model holds none of its training text, so it is
-        conditioned on its own previous output, starting from an empty one.
+        conditioned on its own previous output, starting from an empty one; its samples vary little. With
+        `arae.plain_gan`, the noise alone decides.
 
         Args:
             count: How many.

@@ -19,8 +19,9 @@ class ImageToTextCode(Network):
 
     Args:
         code_width: The ARAE's width.
-        image_size: Height and width of the input: a power of 2 from 4 to 1024.
-        channels: Of the input: 3 for pixels, or the width of a VQ-GAN's features.
+        image_size: Height and width of the input: a power of 2 from 4 to 1024. With 1, for one vector of a
+            pretrained encoder's features, there are only the two dense layers, after dropout.
+        channels: Of the input: 3 for pixels, or the width of the features.
         filters: Of the first block. They double with each halving, up to 16 times as many.
 
     Example:
@@ -37,13 +38,27 @@ class ImageToTextCode(Network):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.image_shape = (None, image_size, image_size, channels)
+        policy, layers = self.dtype_policy, keras.layers
+        if image_size == 1:
+            chain, width = [layers.Flatten(dtype=policy), layers.Dropout(0.2, dtype=policy)], 16 * filters
+        else:
+            chain, width = self._convolutions(image_size, filters)
+        self.chain = [
+            *chain,
+            layers.Dense(width, activation="leaky_relu", dtype=policy),
+            layers.Dense(code_width, dtype=policy),
+        ]
+        self.build(self.image_shape)
+
+    def _convolutions(self, image_size: int, filters: int) -> tuple[list[keras.Layer], int]:
+        """The layers, and the width of the vector that they give."""
         halvings = image_size.bit_length() - 3
         if image_size != 4 * 2**halvings or not 0 <= halvings <= _BLOCKS:
-            raise ValueError(f"image_size must be a power of 2 from 4 to 1024, not {image_size}.")
+            raise ValueError(f"image_size must be 1, or a power of 2 from 4 to 1024, not {image_size}.")
         policy, layers, chain = self.dtype_policy, keras.layers, []
         # Only TensorFlow has replicas whose statistics must be joined; other back ends refuse the option.
         is_tensorflow = keras.backend.backend() == "tensorflow"
-        self.image_shape = (None, image_size, image_size, channels)
         for block in range(_BLOCKS):
             width = filters * 2 ** min(block, max(halvings - 1, 0), 4)
             kernel, stride = (4, 2) if block < halvings else (3, 1)
@@ -54,15 +69,8 @@ class ImageToTextCode(Network):
                 ),
                 layers.LeakyReLU(0.2, dtype=policy),
             ]
-        self.chain = [
-            *chain,
-            layers.Conv2D(width, 4, dtype=policy),
-            layers.Flatten(dtype=policy),
-            layers.LeakyReLU(0.2, dtype=policy),
-            layers.Dense(width, activation="leaky_relu", dtype=policy),
-            layers.Dense(code_width, dtype=policy),
-        ]
-        self.build(self.image_shape)
+        chain += [layers.Conv2D(width, 4, dtype=policy), layers.Flatten(dtype=policy)]
+        return [*chain, layers.LeakyReLU(0.2, dtype=policy)], width
 
     def build(self, input_shape: Shape) -> None:
         build_chain(self.chain, self.image_shape)

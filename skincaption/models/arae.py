@@ -30,6 +30,9 @@ class ARAE(Network):
         reverse_input: The encoder reads the words last to first, which shortens the way to the first word.
         copy_bias: Make copying easy to learn from few sentences: the encoder's embedding is also added to the
             decoder's output weights, the code is the decoder's first state, and the LSTMs start out remembering.
+        plain_gan: Leave out what keeps the paper's generator from learning the codes' distribution. Generator and
+            critic get zeros for the sentence, which would give its code away; generated codes have length 1; and
+            the critic has no batch normalisation, which would hide from it where a whole batch lies.
 
     Example:
         >>> arae = ARAE(vocabulary_size=20, length=5, width=8)
@@ -48,13 +51,14 @@ class ARAE(Network):
         code_gain: float = 1.0,
         reverse_input: bool = False,
         copy_bias: bool = False,
+        plain_gan: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.vocabulary_size, self.length = vocabulary_size, length
         self.width, self.noise_width = width, noise_width
         self.temperature, self.code_gain, self.reverse_input = temperature, code_gain, reverse_input
-        self.copy_bias = copy_bias
+        self.copy_bias, self.plain_gan = copy_bias, plain_gan
         policy, layers = self.dtype_policy, keras.layers
 
         def uniform(*names: str) -> dict[str, Any]:
@@ -87,7 +91,8 @@ class ARAE(Network):
             layers.Dense(vocabulary_size, dtype="float32", **uniform("kernel")),
         ]
         self.generator = keras.Sequential([dense(), norm(), leak(0), dense(), norm(), leak(0), dense()])
-        self.critic = keras.Sequential([dense(), leak(0.2), dense(), norm(), leak(0.2), dense(1)])
+        middle = [] if plain_gan else [norm()]
+        self.critic = keras.Sequential([dense(), leak(0.2), dense(), *middle, leak(0.2), dense(1)])
         self.build((None, length))
 
     def build(self, input_shape: Shape) -> None:
@@ -158,7 +163,8 @@ class ARAE(Network):
             tokens: Ids, (batch, length).
             training: Normalise by the batch's own statistics.
         """
-        return ops.cast(self.generator(self._with_ids(noise, tokens), training=training), "float32")
+        codes = ops.cast(self.generator(self._with_ids(noise, tokens), training=training), "float32")
+        return unit_length(codes) if self.plain_gan else codes
 
     def criticise(self, codes: Tensor, tokens: Tensor) -> Tensor:
         """The critic's value of each code, always with the batch's own statistics. It learns to rate real low.
@@ -185,6 +191,5 @@ class ARAE(Network):
         return ops.concatenate([embedded, spread], axis=-1)
 
     def _with_ids(self, vectors: Tensor, tokens: Tensor) -> Tensor:
-        return ops.concatenate(
-            [vectors, ops.cast(tokens, "float32") / (self.vocabulary_size - 1) - 0.5], axis=1
-        )
+        ids = ops.cast(tokens, "float32") / (self.vocabulary_size - 1) - 0.5
+        return ops.concatenate([vectors, 0 * ids if self.plain_gan else ids], axis=1)

@@ -356,6 +356,8 @@ class ARAESettings(Schedule):
     """The encoder reads the words last to first."""
     copy_bias: bool = False
     """Make copying easy to learn from a small corpus; see `ARAE`."""
+    plain_gan: bool = False
+    """No conditioning on sentences, and no batch normalisation in the critic; see `ARAE`."""
     noise: NonNegativeFloat = 0.2
     """Deviation of the noise on the code in training."""
     noise_decay: Annotated[float, Field(gt=0, le=1)] = 0.995
@@ -379,6 +381,9 @@ class ARAESettings(Schedule):
     """Adam's, for the critic."""
     generator_learning_rate: PositiveFloat = 5e-5
     """Adam's, for the generator."""
+    closing_rounds: Annotated[int, Field(ge=0, le=100_000)] = 0
+    """After the last epoch, rounds of critic and generator alone on the finished codes. They need no LSTM, so they
+    are cheap."""
 
 
 class AlignmentSettings(Schedule):
@@ -392,14 +397,15 @@ class AlignmentSettings(Schedule):
     captions."""
     temperature: PositiveFloat = 0.1
     """Divides the cosines of the contrastive loss."""
-    source: Literal["pixels", "vqgan"] = "pixels"
-    """What the CNN reads: `pixels`, or the features of the `vqgan`."""
+    source: Literal["pixels", "vqgan", "encoder"] = "pixels"
+    """What it reads: `pixels`, the features of the `vqgan`, or the mean of those of the frozen `encoder`, which is
+    the default in a run that has one."""
     image_size: Literal[16, 32, 64, 128, 256, 512] = 256
     """The side of its input, cropped at random in training. Images are never mirrored."""
     load_size: Annotated[int, Field(le=2048)] = 304
     """The side to which images are scaled before that crop."""
     filters: PositiveInt = 32
-    """Channels of the CNN's first block."""
+    """Channels of the CNN's first block. The dense layers after a frozen encoder have 16 times as many."""
 
     @property
     def centre(self) -> slice:

@@ -66,7 +66,7 @@ KINDS = {
         details=("tokens", "length"), needs_captions=True, needs_patches=False, is_default=lambda _: False
     ),
     "alignment": StageKind(
-        lambda settings: ["arae", *["vqgan"] * (settings.alignment.source == "vqgan")],
+        lambda settings: ["arae", *{settings.alignment.source} - {"pixels"}],
         ("is_controlled",),
         needs_captions=True,
         needs_patches=False,

@@ -27,7 +27,7 @@ class AlignmentTrainer(Trainer):
             1 - cosine between the decoder's distributions under both codes. "contrastive" adds to the first
             that each image should pick its own caption from the batch, which a constant answer cannot do.
         temperature: Divides the cosines of the contrastive term.
-        seed: Decides the crops.
+        seed: Decides the crops and dropout.
 
     Example:
         >>> from skincaption.models import ARAE, ImageToTextCode
@@ -59,6 +59,7 @@ class AlignmentTrainer(Trainer):
     def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
         images, tokens = data
         count, crops, wanted = example_count(tokens), self._random_crops(images), self.arae.encode(tokens)
+        self._reseed()
         with tf.GradientTape() as tape:
             sums = self._sums(self.network(network_pixels(crops), training=True), wanted, tokens)
             loss = self.optimizer.scale_loss(tf.reduce_sum(sums["loss"]) / count)

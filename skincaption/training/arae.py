@@ -7,7 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from skincaption.layers._backend import Tensor, gather_over_replicas
+from skincaption.core import progress
+from skincaption.core.batches import map_batches
+from skincaption.layers._backend import Tensor, gather_over_replicas, in_graph
 from skincaption.layers._building import register
 from skincaption.losses import caption_loss
 from skincaption.models import ARAE
@@ -16,7 +18,7 @@ from skincaption.training.replicas import apply_whole, dense, own_rows, sum_over
 from skincaption.training.trainer import Trainer
 
 _LOGGED = ("loss", "teacher_forced_token_accuracy", "wasserstein")
-_NOISE_STEPS = 100
+_NOISE_STEPS, _ENCODED_AT_ONCE = 100, 256
 # Streams of random numbers that must not repeat one another.
 _CODE_NOISE, _SWAPPED, _SWAPS, _CRITIC_ROWS, _CRITIC_NOISE, _MIXTURE, _GENERATOR_ROWS, _GENERATOR_NOISE = (
     range(8)
@@ -153,13 +155,21 @@ class ARAETrainer(Trainer):
         self._update_generator()
         return self._log(sum_over_replicas(1.0), wasserstein=-gap)
 
+    def train_generator(self, rounds: int) -> None:
+        """Internal: updates of critic and generator in turn, on one device, while the codes stand still."""
+        codes = tf.constant(map_batches(in_graph(self.arae.encode), self.corpus, size=_ENCODED_AT_ONCE))
+
+        @tf.function(autograph=False)
+        def one_round() -> None:
+            rows, tokens, fake = self._draw(self.critic_optimizer, _CRITIC_ROWS, _CRITIC_NOISE)
+            self._descend_gap(tf.gather(codes, rows), fake, tokens)
+            self._update_generator()
+
+        for _ in progress.track(range(rounds), "Training the generator"):
+            one_round()
+
     def _update_critic(self, moves_encoder: bool) -> Tensor:
-        optimizer, weights = self.critic_optimizer, self.arae.critic.trainable_weights
-        if self.gradient_penalty is None:
-            for weight in weights:
-                clipped = tf.clip_by_value(weight, -self.weight_clip, self.weight_clip)
-                weight.assign(clipped)
-        tokens, fake = self._draw(optimizer, _CRITIC_ROWS, _CRITIC_NOISE)
+        _, tokens, fake = self._draw(self.critic_optimizer, _CRITIC_ROWS, _CRITIC_NOISE)
         context = tf.distribute.get_replica_context()
         first, end = (
             (context.replica_id_in_sync_group + side) * self.batch_size // context.num_replicas_in_sync
@@ -168,14 +178,7 @@ class ARAETrainer(Trainer):
         with tf.GradientTape() as encoder_tape:
             own_codes = self.arae.encode(tokens[first:end])
         real = tf.ensure_shape(gather_over_replicas(own_codes), fake.shape)
-
-        with tf.GradientTape() as tape:
-            tape.watch(real)
-            gap = tf.reduce_mean(self.arae.criticise(real, tokens) - self.arae.criticise(fake, tokens))
-            loss = gap + self._penalty(tf.stop_gradient(real), fake, tokens)
-        on_codes, *gradients = tape.gradient(loss, [real, *weights])
-        apply_whole(optimizer, gradients, weights)
-
+        gap, on_codes = self._descend_gap(real, fake, tokens)
         if moves_encoder:
             scale = self.encoder_weight
             if self.gradient_penalty is None:
@@ -185,6 +188,20 @@ class ARAETrainer(Trainer):
             gradients = encoder_tape.gradient(own_codes, encoder, -scale * on_codes[first:end])
             _apply_clipped(self.encoder_optimizer, gradients, encoder)
         return gap
+
+    def _descend_gap(self, real: Tensor, fake: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """One update of the critic. Gives the gap before it, and its gradient on the real codes."""
+        weights = self.arae.critic.trainable_weights
+        if self.gradient_penalty is None:
+            for weight in weights:
+                weight.assign(tf.clip_by_value(weight, -self.weight_clip, self.weight_clip))
+        with tf.GradientTape() as tape:
+            tape.watch(real)
+            gap = tf.reduce_mean(self.arae.criticise(real, tokens) - self.arae.criticise(fake, tokens))
+            loss = gap + self._penalty(tf.stop_gradient(real), fake, tokens)
+        on_codes, *gradients = tape.gradient(loss, [real, *weights])
+        apply_whole(self.critic_optimizer, gradients, weights)
+        return gap, on_codes
 
     def _penalty(self, real: Tensor, fake: Tensor, tokens: Tensor) -> Tensor:
         """Gulrajani et al. 2017: each code's gradient should have length 1 between real and generated."""
@@ -201,19 +218,19 @@ class ARAETrainer(Trainer):
     def _update_generator(self) -> None:
         optimizer, weights = self.generator_optimizer, self.arae.generator.trainable_weights
         with tf.GradientTape() as tape:
-            tokens, fake = self._draw(optimizer, _GENERATOR_ROWS, _GENERATOR_NOISE)
+            _, tokens, fake = self._draw(optimizer, _GENERATOR_ROWS, _GENERATOR_NOISE)
             loss = tf.reduce_mean(self.arae.criticise(fake, tokens))
         apply_whole(optimizer, tape.gradient(loss, weights), weights)
 
-    def _draw(self, optimizer: keras.Optimizer, rows: int, noise: int) -> tuple[Tensor, Tensor]:
-        """Random sentences, and generated codes conditioned on them."""
+    def _draw(self, optimizer: keras.Optimizer, rows: int, noise: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Random rows of the corpus, their sentences, and generated codes conditioned on them."""
         size = self.batch_size
         chosen = tf.random.stateless_uniform(
             (size,), self._key(rows, optimizer), 0, len(self._corpus), tf.int32
         )
         tokens = tf.gather(self._corpus, chosen)
         seeds = tf.random.stateless_normal((size, self.arae.noise_width), self._key(noise, optimizer))
-        return tokens, self.arae.invent(seeds, tokens, training=True)
+        return chosen, tokens, self.arae.invent(seeds, tokens, training=True)
 
     def _sums(self, codes: Tensor, tokens: Tensor) -> dict[str, Tensor]:
         logits, targets = self.arae.logits(codes, tokens[:, :-1]), tokens[:, 1:]

@@ -24,6 +24,8 @@ class ConvolutionMuon(keras.optimizers.Adam):
 
 def _orthogonalised(matrix: Tensor) -> Tensor:
     """Five Newton-Schulz steps, which bring every singular value near 1."""
+    if matrix.shape[0] < matrix.shape[1]:  # the cost is cubic in the number of columns
+        return ops.transpose(_orthogonalised(ops.transpose(matrix)))
     matrix /= ops.sqrt(ops.sum(ops.square(matrix))) + 1e-12
     for _ in range(5):
         gram = ops.transpose(matrix) @ matrix

@@ -74,7 +74,7 @@ def test_the_critic_lowers_the_gap_and_the_encoder_works_against_it():
     for weight in critic:
         weight.assign(np.clip(weight, -0.5, 0.5))
     start = flat(critic)
-    tokens, fake = trainer._draw(trainer.critic_optimizer, streams._CRITIC_ROWS, streams._CRITIC_NOISE)
+    _, tokens, fake = trainer._draw(trainer.critic_optimizer, streams._CRITIC_ROWS, streams._CRITIC_NOISE)
     with tf.GradientTape(persistent=True) as tape:
         codes = arae.encode(tokens)
         real = tf.reduce_mean(arae.criticise(codes, tokens))
@@ -97,7 +97,7 @@ def test_the_gradient_penalty_replaces_clipping_and_length_matching():
     trainer = new_trainer(gradient_penalty=10.0, encoder_weight=0.1)
     arae = trainer.arae
     critic, encoder = arae.critic.trainable_weights, weights_of(*arae.encoder)
-    tokens, fake = trainer._draw(trainer.critic_optimizer, streams._CRITIC_ROWS, streams._CRITIC_NOISE)
+    _, tokens, fake = trainer._draw(trainer.critic_optimizer, streams._CRITIC_ROWS, streams._CRITIC_NOISE)
     share = tf.random.stateless_uniform((8, 1), trainer._key(streams._MIXTURE, trainer.critic_optimizer))
     with tf.GradientTape(persistent=True) as tape:
         codes = arae.encode(tokens)
@@ -118,7 +118,7 @@ def test_the_generator_lowers_the_critics_value():
     trainer = new_trainer()
     arae, optimizer = trainer.arae, trainer.generator_optimizer
     with tf.GradientTape() as tape:
-        tokens, fake = trainer._draw(optimizer, streams._GENERATOR_ROWS, streams._GENERATOR_NOISE)
+        _, tokens, fake = trainer._draw(optimizer, streams._GENERATOR_ROWS, streams._GENERATOR_NOISE)
         value = tf.reduce_mean(arae.criticise(fake, tokens))
     expected = -flat(tape.gradient(value, arae.generator.trainable_weights))
     others = weights_of(*arae.encoder, *arae.decoder, arae.critic)

@@ -179,4 +179,5 @@ def _is_hidden_between(
     """Whether a marker's stroke fills the gap, but for what the judge gave up on at its sides."""
     gap = curves.resample(np.array([first[-1, _XY], second[0, _XY]]))
     is_hidden = is_covered(gap)
-    return is_hidden.any() and (~is_hidden).sum() * curves.SPACING < 500 and _carries_on(first, second)
+    is_filled = is_hidden.any() and (~is_hidden).sum() * curves.SPACING < 500
+    return bool(is_filled) and _carries_on(first, second)

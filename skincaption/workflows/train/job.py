@@ -64,15 +64,18 @@ class Job:
             "encoded", rows, digest, lambda pixels: encoder.features(pixels, []), copies, flips
         )
 
-    def encoded(self, rows: pd.DataFrame, copies: Copying) -> Column:
-        raw = self.raw_encoded(rows, copies)
+    def encoded(self, rows: pd.DataFrame, copies: Copying | None, flips: bool = True) -> Column:
+        raw = self.raw_encoded(rows, copies, flips)
         return Rows(raw, np.arange(len(raw)), self.parts.encoder.standardised)
 
     def latents(self, rows: pd.DataFrame, copies: Copying) -> np.ndarray:
         """w of `RunData.images`."""
         if not self.settings.encoder.enabled:
             return self.from_features(self.parts.latent_space.embed, rows, copies)
-        grids = self.encoded(rows, copies)
+        return self.mean_encoded(rows, copies)
+
+    def mean_encoded(self, rows: pd.DataFrame, copies: Copying | None, flips: bool = True) -> np.ndarray:
+        grids = self.encoded(rows, copies, flips)
         return map_batches(lambda part: as_w(grids[part]), np.arange(len(grids)), size=_BATCH)
 
     def fine_codes(self, rows: pd.DataFrame, copies: Copying) -> Column:

@@ -71,7 +71,8 @@ def read_request(
     base = start.settings if start and not preset else _preset(preset or "small", origin)
     base = keeping_parents(base, start, wanted or []) if start else base
     # A model of the first release names its author's vocabulary file.
-    own = {"data": {"vocabulary": None}, "encoder": {"enabled": encoder is not None}}
+    own: dict[str, Any] = {"data": {"vocabulary": None}, "encoder": {"enabled": encoder is not None}}
+    own |= {"alignment": {"source": "encoder"}} if encoder is not None and not start else {}
     settings = resolve_settings(resolve_settings(base, own), config, seed)
     vocabulary = (
         start.vocabulary
@@ -86,7 +87,7 @@ def _opened(
 ) -> Encoder | None:
     fitted = start.stages.get("encoder") if start else None
     if given is None:
-        if fitted or settings.encoder.enabled or "encoder" in wanted:
+        if fitted or settings.encoder.enabled or "encoder" in (*wanted, settings.alignment.source):
             name = f"the encoder {fitted.details['name']}" if fitted else "an encoder"
             raise InputError(f"This run needs {name}. Name it with --encoder.")
         return None

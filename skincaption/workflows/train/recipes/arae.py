@@ -3,9 +3,12 @@
 from dataclasses import replace
 
 import keras
+import numpy as np
 
 from skincaption.core.errors import InputError
 from skincaption.inference import networks
+from skincaption.models import ARAE
+from skincaption.settings.config import Settings
 from skincaption.store.bundle import Stage
 from skincaption.text.tokenizer import WordTokenizer
 from skincaption.text.tokens import END
@@ -14,7 +17,7 @@ from skincaption.training.examples import Examples
 from skincaption.training.loop import learning_rate, new_optimizer
 from skincaption.workflows.train.job import SPLITS, Job, steps_per_epoch
 
-_LONGEST_FITTED = 40
+_LONGEST_FITTED, _CLOSING_RATE = 40, 2e-3
 
 
 def train(job: Job) -> Stage:
@@ -47,4 +50,17 @@ def train(job: Job) -> Stage:
             keras.optimizers.SGD(settings.encoder_learning_rate),
         )
     result = job.loop(trainer, arae, examples, settings).run()
+    if settings.closing_rounds:
+        network = networks.restored(result, networks.new_arae, job.settings, len(tokenizer.tokens), length)
+        result = replace(result, weights=_with_trained_generator(network, corpus, job.settings))
     return replace(result, details={**result.details, "tokens": tokenizer.tokens, "length": length})
+
+
+def _with_trained_generator(arae: ARAE, corpus: np.ndarray, settings: Settings) -> list[np.ndarray]:
+    """In training the generator chases codes that keep moving, and a small corpus gives it few steps."""
+    limits = settings.arae.model_dump(include={"weight_clip", "gradient_penalty"})
+    trainer, rounds = ARAETrainer(arae, corpus, **limits, seed=settings.seed), settings.arae.closing_rounds
+    rate = keras.optimizers.schedules.CosineDecay(_CLOSING_RATE, rounds, 0.02)
+    trainer.compile(None, *(keras.optimizers.Adam(rate, 0.5, 0.9) for _ in range(2)))
+    trainer.train_generator(rounds)
+    return arae.get_weights()
