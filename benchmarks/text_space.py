@@ -1,10 +1,11 @@
-"""Train the ARAE on ROCO's captions with and without its critic; measure reconstruction and smoothness.
+"""The ARAE's samples on a corpus of templates, and its reconstruction and smoothness on ROCO's captions.
 
-python benchmarks/text_space.py ../shared/data/roco OUT
+python benchmarks/text_space.py ROCO OUT [--parts templates,roco] [--seeds 1 2 3]
 """
 
 import argparse
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,11 @@ import pandas as pd
 import skincaption as sc
 from skincaption.data.tables import read_caption_lines
 from skincaption.metrics.agreement import grouped_mean
+from skincaption.synthetic import write_patches
 from skincaption.text.tokens import END, PADDING, UNKNOWN
 
 SETTINGS = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
-VARIANTS = {"with critic": {}, "without critic": {"critic_steps": 0}}
+VARIANTS = {"with-critic": {}, "without-critic": {"critic_steps": 0}}
 
 
 def reconstruction(space: sc.TextSpace, tokens: np.ndarray) -> dict[str, float]:
@@ -45,30 +47,37 @@ def roughness(space: sc.TextSpace, tokens: np.ndarray) -> np.ndarray:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("roco", type=Path)
-    parser.add_argument("out", type=Path)
-    arguments = parser.parse_args()
-    sentences = list(read_caption_lines(arguments.roco / "validation.txt")["caption"])
-    table, ratios = {}, {}
+def templates(folder: Path, out: Path, seed: int) -> None:
+    manifest = write_patches(out / "patches", 400, size=16)
+    samples = sc.train(manifest, out / "run", "small", None, "arae", seed).text_space.sample(200, seed)
+    vocabulary, corpus = sc.Vocabulary.load(), pd.read_csv(manifest)["caption"][:200]
+    formed = [text for text in samples if text == vocabulary.format(vocabulary.parse(text).findings)]
+    formed = [text for text in formed if len(vocabulary.parse(text).findings) == len(vocabulary.layers)]
+    print(f"{len(formed)} of 200 well formed, {len(set(formed))} distinct; the corpus has {corpus.nunique()}")
+
+
+def roco(folder: Path, out: Path, seed: int) -> None:
+    sentences, ratios = list(read_caption_lines(folder / "validation.txt")["caption"]), {}
     for name, changes in VARIANTS.items():
         started, config = time.process_time(), {"arae": SETTINGS | changes}
-        run = arguments.out / name.replace(" ", "_")
-        space = sc.train(arguments.roco / "train.txt", run, "small", config, "arae").text_space
-        minutes, tokens = (
-            (time.process_time() - started) / 60,
-            space.tokenizer.rows(sentences, space.network.length),
-        )
+        space = sc.train(folder / "train.txt", out / name, "small", config, "arae", seed).text_space
+        minutes = (time.process_time() - started) / 60
+        tokens = space.tokenizer.rows(sentences, space.network.length)
         ratios[name] = roughness(space, tokens)
-        table[name] = reconstruction(space, tokens) | {
-            "roughness": ratios[name].mean(),
-            "CPU minutes": minutes,
-        }
-        print(name, pd.Series(table[name]).round(3).to_string(), *space.sample(4), sep="\n", flush=True)
-        print(*space.interpolate(*sentences[:2], steps=5), sep="\n", end="\n\n", flush=True)
+        scores = reconstruction(space, tokens) | {"roughness": ratios[name].mean(), "CPU minutes": minutes}
+        print(name, pd.Series(scores).round(3).to_string(), *space.sample(4), sep="\n", flush=True)
     print("Roughness with the critic less without:", grouped_mean(np.subtract(*ratios.values()), sentences))
 
 
+PARTS = {part.__name__: part for part in (templates, roco)}
+
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("roco", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--parts", default=",".join(PARTS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    arguments = parser.parse_args()
+    for part, seed in product(arguments.parts.split(","), arguments.seeds):
+        print(f"{part}, seed {seed}", flush=True)
+        PARTS[part](arguments.roco, arguments.out / f"{part}-{seed}", seed)

@@ -158,7 +158,9 @@ def _without_repeats(parts: list[np.ndarray]) -> list[np.ndarray]:
 def _runs_beside(points: np.ndarray, other: np.ndarray) -> np.ndarray:
     gaps, nearest = spatial.KDTree(other).query(points)
     is_alike = (curves.ups(points, 40) * curves.ups(other, 40)[nearest]).sum(axis=1) > 0.3
-    return (gaps < _SAME_EPIDERMIS_UM) & is_alike & (nearest > 0) & (nearest < len(other) - 1)
+    # The walls of a fold face opposite ways, but even they cannot be as close as this.
+    reach = np.where(is_alike, _SAME_EPIDERMIS_UM, _SAME_EPIDERMIS_UM / 2)
+    return (gaps < reach) & (nearest > 0) & (nearest < len(other) - 1)
 
 
 def _carries_on(first: np.ndarray, second: np.ndarray) -> bool:

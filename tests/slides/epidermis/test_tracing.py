@@ -64,7 +64,9 @@ def test_real_skin_is_traced(
 
     true_line = np.column_stack([places.real, places.imag]) + np.divide(image.size, 2)
     distance, error, covered = compare(extract(tmp_path / "case.bmp", mpp=mpp), true_line, mpp)
-    assert np.mean((distance < 80) & (error < 45)) >= 0.95
+    # In pale stain, one patch of this section lies over the mouth of a follicle, which the reference goes round.
+    excused = stain == "paler" and name == "44yr_4x.PNG"
+    assert np.sum((distance >= 80) | (error >= 45)) <= excused
     assert covered >= 0.8
 
 
