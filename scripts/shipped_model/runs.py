@@ -17,14 +17,22 @@ NOTICE = (
     "Trained on generated images, five real benign slides and grafts of oral carcinoma, with model-labelled "
     "captions, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
+_HALVED = ("prior", "drawing", "arae", "alignment")
+
+
+def _graded(data: Path, out: Path) -> Path:
+    return manifests.fewer_generated(manifests.grading(data, out))
+
+
 # Each run's stages, and the manifest that they learn from.
 RUNS = {
     "fine": ("fine", manifests.pictures),
     "prior": ("prior", lambda *folders: manifests.fewer_generated(manifests.pictures(*folders))),
     "drawing": ("drawing", manifests.pictures),
-    "captioner": ("captioner", lambda *folders: manifests.fewer_generated(manifests.grading(*folders))),
-    "latent": ("features,concepts", lambda *folders: manifests.fewer_generated(manifests.grading(*folders))),
-    "flag": ("familiarity", lambda *folders: manifests.fewer_generated(manifests.grading(*folders))),
+    "captioner": ("captioner", _graded),
+    "latent": ("features,concepts", _graded),
+    "flag": ("familiarity", _graded),
+    "text": ("arae,alignment", _graded),
 }
 
 
@@ -52,3 +60,13 @@ def with_sources(bundle: Bundle, data: Path, out: Path) -> Bundle:
     scans = pd.concat(map(read_table, out.glob("real/*/manifest.csv")))
     subjects = subjects_of(pd.concat([rows, scans]).fillna("").assign(patient="", digest="shipped-2"))
     return replace(bundle, subjects=subjects, framing=framing_of(scans))
+
+
+def compacted(bundle: Bundle) -> Bundle:
+    """With the largest networks stored in half precision, so that the package stays under 25 MB."""
+    stages = {
+        name: replace(stage, weights=[array.astype("float16") for array in stage.weights])
+        for name, stage in bundle.stages.items()
+        if name in _HALVED
+    }
+    return replace(bundle, stages=linked(bundle.settings, {**bundle.stages, **stages}))
