@@ -1,4 +1,4 @@
-"""Train the network that finds the epidermis, in about six minutes on one core.
+"""Train the network that finds the epidermis, in a few minutes on one core.
 
     python scripts/train_epidermis_judge DATA skincaption/slides/epidermis/judge.npz
     python scripts/train_epidermis_judge DATA FOLDS/bcc-1+bcc-2.npz --leave-out bcc-1 bcc-2
