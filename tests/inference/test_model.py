@@ -108,6 +108,18 @@ def test_the_text_space_encodes_decodes_samples_and_interpolates(skin_model):
     assert space.sample(5, seed=1) == space.sample(5, seed=1) != space.sample(5, seed=2)
 
 
+def test_the_text_space_s_samples_are_well_formed_and_varied(skin_model):
+    vocabulary, samples = skin_model.vocabulary, skin_model.text_space.sample(200)
+    stated = [vocabulary.parse(text).findings for text in samples]
+    formed = [
+        text
+        for text, findings in zip(samples, stated, strict=True)
+        if len(findings) == 3 and text == vocabulary.format(findings)
+    ]
+    assert len(formed) >= 0.85 * 200
+    assert len(set(formed)) >= 0.7 * len({patch.caption for patch in patches(200)})
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

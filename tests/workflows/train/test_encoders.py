@@ -53,6 +53,14 @@ def test_captions_concepts_flags_and_neighbours_work_from_a_function(folder, man
             pictures()
 
 
+def test_the_alignment_learns_from_the_encoder(manifest, tmp_path):
+    config = {"arae": {"epochs": 6, "closing_rounds": 0}, "alignment": {"epochs": 20}}
+    model = sc.train(manifest, tmp_path, "tiny", config, "arae,alignment", encoder=bands)
+    assert (model.stages, model.settings.alignment.source) == (("encoder", "arae", "alignment"), "encoder")
+    scores = sc.evaluate(manifest, sc.load(tmp_path / "model", encoder=bands)).results["captions"]
+    assert scores["methods"]["arae"]["lead_over_shuffled"]["mean_accuracy"]["low"] > 0.1
+
+
 def test_another_encoder_or_none_is_refused(folder, manifest, tmp_path):
     for other in (lambda images: bands(images)[:, ::-1], lambda images: bands(images)[:, :7]):
         with pytest.raises(sc.ModelError, match="trained on the encoder bands"):
