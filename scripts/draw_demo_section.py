@@ -20,7 +20,7 @@ STRETCHES = [
     ("basket weave keratosis", "mild dysplasia", "solar damaged", 3),
     ("keratosis with parakeratosis", "moderate dysplasia", "solar damaged", 3),
     ("parakeratosis", "severe dysplasia", "inflammation", 3),
-    ("parakeratosis", "full-thickness dysplasia", "inflammation", 4),
+    ("parakeratosis", "full-thickness dysplasia", "displaced", 5),
 ]
 SIDE, HALF, DEEPER, CODE_PX = 16, 8, 14, 16
 GLASS, BORDER_PX = 242, 110

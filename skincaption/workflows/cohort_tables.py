@@ -153,6 +153,10 @@ def _sums(
         found = microns.groupby([slides, counts_as]).sum().unstack(fill_value=0)
         plain = [name for name, words in layer.findings.items() if len(words) == 1 or name in found]
         parts |= {(layer.name, name): found.get(name, 0) for name in (*plain, *lengths.APART)}
+        if layer.graded:
+            likeliest = rows.get(layer.name, counts_as).where(counts_as == lengths.UNSURE)
+            for name in layer.findings:
+                parts[f"Unsure {layer.name}", name] = (microns * (likeliest == name)).groupby(slides).sum()
     is_trusted = ~is_rejected(rows) & (rows.get("flag", "") == "")
     for name in concepts:
         scores = lengths.numbers(rows, name).where(is_trusted)
@@ -170,15 +174,23 @@ def _figures(
         sure = own[[name for name in own if name not in lengths.APART]]
         total = sure.sum(axis=1)
         if layer.graded:
-            grades = [list(layer.terms).index(layer.findings[name][-1]) for name in sure]
-            worst = pd.Series(np.where(sure > 0, grades, -1).max(axis=1), index=sure.index)
-            columns[f"{layer.name}_worst"] = worst.map(dict(enumerate(layer.terms)))
+            worst, terms = _worst_grade(sure, layer), dict(enumerate(layer.terms))
+            columns[f"{layer.name}_worst"] = worst.map(terms)
             columns[f"{layer.name}_worst_grade"] = worst.where(worst >= 0).astype("Int64")
+            columns[f"{layer.name}_worst_unsure"] = _worst_grade(sums[f"Unsure {layer.name}"], layer).map(
+                terms
+            )
         columns[f"{layer.name}_sure_mm"] = _millimetres(total)
         columns |= {f"{column_name(layer.name, name)}_mm": _millimetres(own[name]) for name in own}
         columns |= {f"{column_name(layer.name, name)}_share": (sure[name] / total).round(4) for name in sure}
     columns |= {f"{name}_mean": (sums["Score", name] / sums["Scored", name]).round(3) for name in concepts}
     return pd.DataFrame(columns)
+
+
+def _worst_grade(microns: pd.DataFrame, layer: TissueLayer) -> pd.Series:
+    """Of the findings that have any length, or else -1."""
+    grades = [list(layer.terms).index(layer.findings[name][-1]) for name in microns]
+    return pd.Series(np.where(microns > 0, grades, -1).max(axis=1), index=microns.index)
 
 
 def _millimetres(microns: pd.Series) -> pd.Series:

@@ -16,7 +16,7 @@ from skincaption.synthetic import draw_patch
 
 def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
     assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 25e6
-    assert shipped.stages == STAGES[1:-2]
+    assert shipped.stages == STAGES[1:]
     assert shipped.settings == resolve_settings("small")
     assert len(shipped.concept_scores(draw_patch(0).image).columns) == 5
 
@@ -40,6 +40,13 @@ def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
     rows = pd.read_csv(shared / "data/real-iec/grades.csv").query("grade == 'high'")
     captions = shipped.caption([shared / "data/real-iec" / image for image in rows["image"]])
     assert sum(not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions) >= 6
+
+
+def test_the_second_paper_s_method_needs_no_training(shipped):
+    text = "The upper layer shows thin keratosis. The epidermis appears normal. The dermis appears normal."
+    assert shipped.text_space.decode(shipped.text_space.encode(text)) == [text]
+    captions = shipped.caption([draw_patch(seed).image for seed in range(8)], method="arae")
+    assert all(len(one.findings) == 3 for one in captions) and len({*map(str, captions)}) > 2
 
 
 def test_radiology_is_flagged(shipped, shared):

@@ -1,5 +1,6 @@
 // How a patch's findings, and the doubts about them, are put in words and colours.
 const NO_LAYER_COLOURS = { flagged: "#555555", plain: "#2c7bb6" };
+const PALE = "66";
 const APART = {
   "no finding": "the caption names none",
   unsure: "the model is not sure of its finding",
@@ -21,11 +22,15 @@ for (const slide of data.slides) {
 const millimetresAlong = (patch) => (patch.along / 1000).toFixed(2);
 const flagOf = (patch) => patch.flag && `Flagged: ${patch.flag}. Do not trust this caption.`;
 const unsureOf = (patch) => (patch.unsure.length ? `Not sure of the ${patch.unsure.join(" or the ").replaceAll("_", " ")}.` : "");
-const colourIn = (layer) => (patch) => layer?.colours[patch.counted[layer.name]] ?? NO_LAYER_COLOURS[patch.flag ? "flagged" : "plain"];
+const isUnsure = (patch, layer) => patch.counted[layer?.name] === "unsure";
+// A patch that lies between two high grades is unsure, so grey would hide the very lesion.
+const shownAs = (patch, layer) => (isUnsure(patch, layer) ? patch.findings : patch.counted)[layer?.name];
+const colourIn = (layer) => (patch) =>
+  (layer?.colours[shownAs(patch, layer)] ?? NO_LAYER_COLOURS[patch.flag ? "flagged" : "plain"]) + (isUnsure(patch, layer) ? PALE : "");
 
 function look(patch, layer) {
-  const counted = patch.counted[layer.name];
-  return { text: counted === "unsure" ? `unsure: ${patch.findings[layer.name]}` : counted, colour: layer.colours[counted], kind: "" };
+  const [finding, kind] = [shownAs(patch, layer), isUnsure(patch, layer) ? "unsure" : ""];
+  return { text: kind ? `${finding}?` : finding, colour: layer.colours[finding], kind };
 }
 
 function tip(patch) {
@@ -38,8 +43,11 @@ function tip(patch) {
 }
 
 function legend(slide, layer) {
-  const present = slide.summary.filter((row) => row.layer === layer?.name && row.finding !== "no patch");
-  return present.map(({ finding }) => html("span", {}, swatch(layer.colours[finding]), finding));
+  const present = new Set(slide.patches.map((patch) => shownAs(patch, layer)));
+  const entries = Object.entries(layer?.colours ?? {}).filter(([finding]) => present.has(finding));
+  const isAnyUnsure = slide.patches.some((patch) => isUnsure(patch, layer));
+  return [...entries.map(([finding, colour]) => html("span", {}, swatch(colour), finding)),
+    ...(isAnyUnsure ? [html("i", { class: "hint" }, "pale: unsure")] : [])];
 }
 
 // A line for each run of neighbours with the same doubt. `link` turns its first patch and its name into a node.

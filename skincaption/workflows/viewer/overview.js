@@ -31,7 +31,7 @@ class Overview {
         const { colour, kind } = this.look(patches[Math.floor((x * patches.length) / width)], layer);
         if (!colour) continue;
         picture.data.set(channelsOf(colour), top + 4 * x);
-        picture.data[top + 4 * x + 3] = kind === "suggested" ? 70 : 255;
+        picture.data[top + 4 * x + 3] = ["suggested", "unsure"].includes(kind) ? 70 : 255;
       }
       for (let y = 1; y < track - 1; y++) picture.data.copyWithin(top + 4 * width * y, top, top + 4 * width);
     });

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
+from scipy import stats
 
 import skincaption as sc
 from skincaption.data.tables import read_table
@@ -39,14 +40,19 @@ def report(browse):
     return lambda folder, place="": browse((folder / "report.html").as_uri() + place)
 
 
-def test_the_demo_finds_what_was_drawn(demo):
+def counted(table):
+    return table["epidermis"].mask(table["unsure"].str.contains("epidermis"), "unsure")
+
+
+def test_the_demo_runs_from_normal_skin_to_carcinoma_in_situ(demo):
     out, table = demo
-    truth = SyntheticSection(seed=321, angle=10, mpp=1.25).truth()
-    nearest = [np.hypot(truth["x"] - x, truth["y"] - y).argmin() for x, y in table[["x", "y"]].to_numpy()]
-    grade = list(sc.Vocabulary.load().layers[1].terms).index
-    given, drawn = table["epidermis"].map(grade).to_numpy(), truth["epidermis"].map(grade).to_numpy()[nearest]
-    assert np.abs(given - drawn).max() <= 1
-    assert np.ptp(given) >= 3
+    grades = table.sort_values("x")["epidermis"].map(list(sc.Vocabulary.load().layers[1].terms).index)
+    assert (list(grades[:3]), list(grades[-3:])) == ([0] * 3, [4] * 3)
+    assert stats.spearmanr(grades, range(len(grades)))[0] > 0.9
+    slide = pd.read_csv(out / "slides.csv").loc[0]
+    assert slide["epidermis_worst"] == "full-thickness dysplasia"
+    unsure = grades[table["unsure"].str.contains("epidermis")]
+    assert slide["epidermis_worst_unsure"] == table["epidermis"][unsure.idxmax()]
     assert (table["flag"] == "").all()
     assert list(read_table(out / "manifest.csv")["caption"]) == list(table["caption"])
     scores = sc.load().concept_scores([out / image for image in table["image"]])
@@ -56,17 +62,17 @@ def test_the_demo_finds_what_was_drawn(demo):
 def test_overlapping_patches_are_not_counted_twice(demo):
     out, table = demo
     summary = pd.read_csv(out / "summary.csv")
-    assert list(summary.groupby("layer")["millimetres"].sum()) == pytest.approx([2.4] * 3, rel=0.1)
+    assert list(summary.groupby("layer")["millimetres"].sum()) == pytest.approx([3.1] * 3, rel=0.1)
     lengths = summary.query("layer == 'epidermis'").set_index("finding")["millimetres"].drop("no patch")
     assert lengths.to_dict() == pytest.approx(
-        (table["epidermis"].value_counts() * 0.3215 / 3).to_dict(), abs=2e-3
+        (counted(table).value_counts() * 0.3215 / 3).to_dict(), abs=2e-3
     )
 
 
 def test_the_geojson_has_each_patch_with_its_class_and_measurements(demo):
     out, table = demo
     features = json.loads((out / "patches.geojson").read_text())["features"]
-    for feature, row in zip(features, table.to_dict("records"), strict=True):
+    for feature, row in zip(features, table.assign(epidermis=counted(table)).to_dict("records"), strict=True):
         square, properties = shapely.geometry.shape(feature["geometry"]), feature["properties"]
         assert square.is_valid and square.contains(shapely.Point(row["x"], row["y"]))
         assert square.area == pytest.approx((321.5 / 1.25) ** 2, rel=0.01)
