@@ -1,46 +1,39 @@
-"""Notebooks run in an IPython shell in this process: a kernel for each would import TensorFlow seven times."""
+"""Each notebook runs in a Jupyter kernel of its own, as the script that saves their outputs runs it."""
 
-import json
-import sys
+import runpy
 from pathlib import Path
 
+import nbformat
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
-from IPython.utils.capture import capture_output
-from traitlets.config import Config
 
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "scripts/run_notebooks.py"))
+each_notebook = pytest.mark.parametrize("path", SCRIPT["NOTEBOOKS"], ids=lambda path: path.stem)
 
 
-@pytest.fixture
-def shell(monkeypatch, tmp_path, two_devices):
-    monkeypatch.setattr("tensorflow.distribute.MirroredStrategy", lambda: two_devices)
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    monkeypatch.chdir(tmp_path)
-    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-    shell.display_formatter.active_types = shell.display_formatter.format_types
-    yield shell
-    InteractiveShell.clear_instance()
+def pictures(notebook):
+    return [
+        any("image/jpeg" in output.get("data", ()) for output in cell.get("outputs", ()))
+        for cell in notebook.cells
+    ]
 
 
-def test_there_are_seven():
-    assert len(NOTEBOOKS) == 7
+def test_there_are_eight():
+    assert len(SCRIPT["NOTEBOOKS"]) == 8
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_and_shows_its_results(path, shell, request):
-    cells = [cell for cell in json.loads(path.read_text("utf-8"))["cells"] if cell["cell_type"] == "code"]
-    assert not any(cell["outputs"] for cell in cells)
-    if "weights.h5" in "".join(cells[-1]["source"]):
-        Path("weights.h5").symlink_to(
-            *(request.getfixturevalue("shared") / "reference/captioner").glob("*.h5")
-        )
-    for cell in cells:
-        with capture_output() as captured:
-            result = shell.run_cell("".join(cell["source"]))
-        result.raise_error()
-        assert "Traceback" not in captured.stdout  # a widget prints its error and carries on
-        shown, _ = shell.display_formatter.format(result.result)
-        assert "Figure size" not in shown["text/plain"] or "image/png" in shown
-    assert captured.outputs or captured.stdout
+@each_notebook
+def test_saved_outputs_are_small_and_name_no_folder_of_ours(path):
+    assert any(pictures(nbformat.read(path, 4)))
+    assert path.stat().st_size < 500_000
+    assert not any(folder in path.read_text("utf-8") for folder in ("/tmp/", "/home/", "site-packages"))
+
+
+@pytest.mark.slow
+@each_notebook
+def test_a_notebook_runs_and_shows_the_pictures_that_were_saved(path, tmp_path, request):
+    if reads_weights := "weights.h5" in path.read_text("utf-8"):
+        (weights,) = (request.getfixturevalue("shared") / "reference/captioner").glob("*.h5")
+        (tmp_path / "weights.h5").symlink_to(weights)
+    notebook = SCRIPT["executed"](path, tmp_path)
+    assert pictures(notebook) == pictures(nbformat.read(path, 4))
+    assert not reads_weights or "tf.Tensor" in notebook.cells[-2].outputs[0].text

@@ -13,7 +13,7 @@ ReportFolder = Annotated[Path, typer.Option(help="The folder for the report, its
 
 
 def demo(out: ReportFolder = Path("demo")) -> None:
-    """Describe a synthetic slide with the shipped model."""
+    """Describe a generated section with the shipped model."""
     sc.demo(out)
     _print_summary(out, None)
 

@@ -8,9 +8,11 @@ from scipy import ndimage
 from skincaption.inference.captioning import Caption
 from skincaption.inference.parts import Batch
 
-# A place is left alone if its features move by less than the first share of their usual length, and is drawn
-# anew from the second.
-_UNCHANGED, _CHANGED = 0.2, 0.6
+# A picture shows about half of a move in w, by the score that it gets itself.
+_OVERSHOOT = 2
+# A place is left alone if its features move by less than the first share of the largest move, and is drawn anew from
+# the second. The largest counts as at least `_CLEAR_MOVE` of the features' length, so that a small amount changes little.
+_UNCHANGED, _CHANGED, _CLEAR_MOVE = 0.35, 0.6, 0.4
 
 
 def edited(batch: Batch, index: int, moves: np.ndarray) -> tuple[np.ndarray, list[Caption] | None]:
@@ -28,15 +30,13 @@ def edited(batch: Batch, index: int, moves: np.ndarray) -> tuple[np.ndarray, lis
 
 
 def _repainted(batch: Batch, index: int, moves: np.ndarray) -> np.ndarray:
-    """Only the change passes through the autoencoder, so what that cannot hold of the patch is not lost."""
+    """Only the places that the move changes most pass through the autoencoder, which loses detail."""
     parts, own = batch.parts, batch.features[index]
-    decoded = np.asarray(
-        parts.latent_space.features((batch.w[index] + np.vstack([0 * moves[:1], moves])).astype(np.float32))
-    )
-    shifts = decoded[1:] - decoded[0]
-    lengths = np.linalg.norm(shifts, axis=-1) / np.linalg.norm(own, axis=-1).mean()
-    freedom = np.clip(
-        (ndimage.gaussian_filter(lengths, (0, 0.6, 0.6)) - _UNCHANGED) / (_CHANGED - _UNCHANGED), 0, 1
-    )
-    codes = np.asarray(parts.codes.quantize(own + shifts * (freedom > 0)[..., None]))
+    latents = batch.w[index] + _OVERSHOOT * np.vstack([0 * moves[:1], moves])
+    decoded = np.asarray(parts.latent_space.features(latents.astype(np.float32)))
+    lengths = np.linalg.norm(decoded[1:] - decoded[0], axis=-1) / np.linalg.norm(own, axis=-1).mean()
+    lengths = ndimage.gaussian_filter(lengths, (0, 0.6, 0.6))
+    shares = lengths / np.maximum(lengths.max(axis=(1, 2), keepdims=True), _CLEAR_MOVE)
+    freedom = np.clip((shares - _UNCHANGED) / (_CHANGED - _UNCHANGED), 0, 1)
+    codes = np.asarray(parts.codes.quantize(own + (decoded[1:] - own) * freedom[..., None]))
     return parts.painter.repainted(batch.pixels[index], codes, freedom)
