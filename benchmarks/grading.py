@@ -26,7 +26,7 @@ from skincaption.workflows.train.job import Job
 from skincaption.workflows.train.recipes import captioner
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
-from runs import RUNS, first_model, with_stages
+from runs import RUNS, cautious, first_model, with_stages
 from sources import SLIDES
 
 HIGH_GRADES = ("moderate dysplasia", "severe dysplasia", "full-thickness dysplasia")
@@ -67,7 +67,7 @@ def trained_without(slide: str, data: Path, out: Path) -> sc.Model:
             start.settings, {name: start.stages[name] for name in ("vqgan", "fine")} | {"captioner": stage}
         )
         write_bundle(replace(start, stages=stages), folder / "model")
-    return sc.load(folder / "model")
+    return sc.Model(cautious(sc.load(folder / "model").parts.bundle))
 
 
 def restained(image: np.ndarray, gains: tuple[float, ...]) -> np.ndarray:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from runs import RUNS, compacted, first_model, with_sources, with_stages
+from runs import RUNS, cautious, compacted, first_model, with_sources, with_stages
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
@@ -25,4 +25,4 @@ if __name__ == "__main__":
             )
         if (out / name / "model").exists():
             bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle, stages.split(","))
-    write_bundle(compacted(with_sources(bundle, arguments.data, out)), out / "model")
+    write_bundle(compacted(cautious(with_sources(bundle, arguments.data, out))), out / "model")

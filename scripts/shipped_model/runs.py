@@ -17,6 +17,8 @@ NOTICE = (
     "Trained on generated images, five real benign slides and grafts of oral carcinoma, with model-labelled "
     "captions, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
+# A missed lesion is the worse fault. This had the best balanced accuracy on the real validation patches.
+_CAUTIONS = {"epidermis": 2.5}
 _HALVED = ("prior", "drawing", "arae", "alignment")
 
 
@@ -60,6 +62,12 @@ def with_sources(bundle: Bundle, data: Path, out: Path) -> Bundle:
     scans = pd.concat(map(read_table, out.glob("real/*/manifest.csv")))
     subjects = subjects_of(pd.concat([rows, scans]).fillna("").assign(patient="", digest="shipped-2"))
     return replace(bundle, subjects=subjects, framing=framing_of(scans))
+
+
+def cautious(bundle: Bundle) -> Bundle:
+    captioner = bundle.stages["captioner"]
+    captioner = replace(captioner, details={**captioner.details, "cautions": _CAUTIONS})
+    return replace(bundle, stages={**bundle.stages, "captioner": captioner})
 
 
 def compacted(bundle: Bundle) -> Bundle:

@@ -83,9 +83,10 @@ def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, S
     if origin.settings.captions_read_fine_codes:
         config["fine"], stages["fine"] = origin.settings.fine.model_dump(), origin.stages["fine"]
     if all(stages[name].digest == origin.stages[name].digest for name in ("vqgan", "captioner")):
-        temperatures = origin.stages["captioner"].details.get("temperatures", {})
+        details = origin.stages["captioner"].details
+        calibration = {key: details.get(key, {}) for key in ("temperatures", "cautions")}
         stages["captioner"] = replace(
-            stages["captioner"], details={**stages["captioner"].details, "temperatures": temperatures}
+            stages["captioner"], details={**stages["captioner"].details, **calibration}
         )
 
 

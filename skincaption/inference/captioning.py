@@ -56,7 +56,7 @@ class Captioner:
     """`sentences` holds the token ids of each finding of each layer, and is empty for free text.
 
     Codes are (n, rows, columns), or (n, views, ...). Only a vocabulary's probabilities use more than
-    the first view.
+    the first view. A layer's first finding is stated only if it is `cautions[layer]` times as likely as any other.
     """
 
     def __init__(
@@ -67,12 +67,15 @@ class Captioner:
         sentences: list[list[list[int]]],
         settings: CaptionerSettings,
         temperatures: Mapping[str, float],
+        cautions: Mapping[str, float],
     ) -> None:
         decoding, self._sure_from, self._temperatures = settings.decoding, settings.sure_from, temperatures
         self.network, self.tokenizer, self.vocabulary = network, tokenizer, vocabulary
         self.is_controlled = bool(sentences)
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
         trees = sentence_trees(sentences) if sentences else []
+        for layer, tree in zip(vocabulary.layers, trees, strict=False):
+            tree.handicaps[0] = temperatures.get(layer.name, 1) * np.log(cautions.get(layer.name, 1))
         self.choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
         self._logits = in_graph(lambda codes, tokens: network((codes, tokens)))
         self._attention = in_graph(network.attention)

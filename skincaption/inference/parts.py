@@ -80,7 +80,8 @@ class Parts:
             "captioner", networks.new_captioner, len(details["tokens"]), self.feature_width
         )
         text = Tokenizer(details["tokens"]), self.vocabulary, details["sentences"]
-        return Captioner(network, *text, self.settings.captioner, details.get("temperatures", {}))
+        calibration = details.get("temperatures", {}), details.get("cautions", {})
+        return Captioner(network, *text, self.settings.captioner, *calibration)
 
     def caption_codes(self, view: Tensor, codes: Tensor = None) -> Tensor:
         """What the captioner reads of one batch of pixels, also inside a graph. Give their `codes` if known."""

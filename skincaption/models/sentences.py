@@ -17,12 +17,16 @@ FREE = -1
 
 
 class SentenceTree:
-    """Sentences of token ids that all follow the token `root` and all end in the same token."""
+    """Sentences of token ids that all follow the token `root` and all end in the same token.
+
+    `handicaps` are taken from their log probabilities when one is chosen.
+    """
 
     def __init__(self, root: int, sentences: Sequence[Sequence[int]]) -> None:
         inputs = [(root, *sentence[:-1]) for sentence in sentences]
         beginnings = sorted({path[:end] for path in inputs for end in range(1, len(path) + 1)})
         nodes = {beginning: index for index, beginning in enumerate(beginnings)}
+        self.handicaps = np.zeros(len(sentences), np.float32)
         self.tokens = np.array([beginning[-1] for beginning in beginnings], np.int32)
         self.depths = np.array([len(beginning) - 1 for beginning in beginnings], np.int32)
         self.sees = np.zeros((len(nodes), len(nodes)), bool)
@@ -76,7 +80,7 @@ def choose_sentences(
         )
         scores = ops.sum(ops.where(tree.targets != PADDING, steps, 0.0), axis=-1)
         shared = ops.mean(ops.reshape(scores, (-1, views, len(tree.inputs))), axis=1)
-        scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs)))
+        scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs))) - tree.handicaps
         choice = ops.where(ops.equal(given[:, layer], FREE), ops.argmax(scores, axis=-1), given[:, layer])
         prefix = ops.concatenate([prefix, ops.take(tree.inputs, choice, axis=0)], axis=1)
         choices.append(choice[::views])

@@ -42,6 +42,21 @@ def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
     assert sum(not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions) >= 6
 
 
+def test_normal_is_stated_only_if_it_is_well_ahead_of_every_grade(shipped):
+    captions = shipped.caption(
+        [
+            np.uint8(share * draw_patch(seed, findings={"epidermis": "normal"}).image + (1 - share) * lesion)
+            for seed in range(3)
+            for lesion in [draw_patch(seed, findings={"epidermis": "full-thickness dysplasia"}).image]
+            for share in np.linspace(0, 1, 9)
+        ]
+    )
+    shares = np.array([list(one.probabilities["epidermis"].values()) for one in captions])
+    leads = shares[:, 0] / shares[:, 1:].max(axis=1)
+    assert [one.findings["epidermis"] == "normal" for one in captions] == list(leads > 2.5)
+    assert ((leads > 1) & (leads < 2.5)).any()
+
+
 def test_the_second_paper_s_method_needs_no_training(shipped):
     text = "The upper layer shows thin keratosis. The epidermis appears normal. The dermis appears normal."
     assert shipped.text_space.decode(shipped.text_space.encode(text)) == [text]

@@ -123,7 +123,7 @@ def _temperatures(
     network = networks.restored(
         result, networks.new_captioner, job.settings, len(tokenizer.tokens), job.parts.feature_width
     )
-    captioner = Captioner(network, tokenizer, manifest.vocabulary, sentences, job.settings.captioner, {})
+    captioner = Captioner(network, tokenizer, manifest.vocabulary, sentences, job.settings.captioner, {}, {})
     captions = captioner.caption(
         job.parts.collect(list(rows["path"]), lambda batch: batch.view_codes), "vocabulary"
     )
