@@ -19,6 +19,7 @@ from skincaption.data.images import read_image
 from skincaption.data.manifest import read_manifest
 from skincaption.inference.parts import Parts
 from skincaption.metrics.agreement import calibration
+from skincaption.settings.config import resolve_settings
 from skincaption.store.bundle import linked, write_bundle
 from skincaption.training.workers import Workers, default_strategy
 from skincaption.workflows.train.data import RunData
@@ -26,7 +27,7 @@ from skincaption.workflows.train.job import Job
 from skincaption.workflows.train.recipes import captioner
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
-from runs import RUNS, cautious, first_model, with_stages
+from runs import FULL_RATE, RUNS, cautious, first_model, with_stages
 from sources import SLIDES
 
 HIGH_GRADES = ("moderate dysplasia", "severe dysplasia", "full-thickness dysplasia")
@@ -57,6 +58,7 @@ def trained_without(slide: str, data: Path, out: Path) -> sc.Model:
         with_stages(first_model(), sc.load(out / "fine/model").parts.bundle, ["fine"]),
     )
     if not (folder / "model").exists():
+        start = replace(start, settings=resolve_settings(start.settings, FULL_RATE))
         workers, manifest = Workers(default_strategy()), read_manifest(RUNS["captioner"][1](data, out))
         fold = WithoutSlide(manifest, start.settings, out / "folds/cache", workers)
         fold.slide = slide

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from runs import RUNS, cautious, compacted, first_model, with_sources, with_stages
+from runs import FULL_RATE, RUNS, cautious, compacted, first_model, with_sources, with_stages
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
@@ -16,6 +16,7 @@ if __name__ == "__main__":
     parser.add_argument("--bfloat16", action="store_true", help="faster priors, if the processor has it")
     arguments = parser.parse_args()
     config = {name: {"precision": "mixed_bfloat16"} for name in ("prior", "drawing") if arguments.bfloat16}
+    config |= FULL_RATE
     out, bundle = arguments.out.resolve(), first_model()
     out.mkdir(parents=True, exist_ok=True)
     for name, (stages, manifest) in RUNS.items():

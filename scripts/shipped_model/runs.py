@@ -19,6 +19,8 @@ NOTICE = (
 )
 # A missed lesion is the worse fault. This had the best balanced accuracy on the real validation patches.
 _CAUTIONS = {"epidermis": 2.5}
+# The first captioner has much to unlearn.
+FULL_RATE = {"captioner": {"tuning_share": 1}}
 _HALVED = ("prior", "drawing", "arae", "alignment")
 
 

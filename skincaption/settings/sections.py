@@ -220,6 +220,8 @@ class CaptionerSettings(Schedule):
     batch_size: BatchSize = 12
     augmented_copies: Copies = 0
     augmentation: Augmentation = "mild"
+    tuning_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """Of the learning rate, when it is fine-tuned on its own layers. At the full rate it forgets other tissue."""
 
     blocks: PositiveInt = 4
     """Transformer blocks in the encoder, and again in the decoder."""

@@ -25,6 +25,16 @@ def lacking_findings(known: Vocabulary, vocabulary: Vocabulary, stated: pd.DataF
     }
 
 
+def new_sentences(known: Vocabulary, vocabulary: Vocabulary, sentences: Sentences) -> set[tuple[int, ...]]:
+    before = {layer.name: layer.findings for layer in known.layers}
+    return {
+        tuple(tokens)
+        for layer, spelt in zip(vocabulary.layers, sentences, strict=True)
+        for finding, tokens in zip(layer.findings, spelt, strict=True)
+        if finding not in before.get(layer.name, ())
+    }
+
+
 def spared_tokens(
     vocabulary: Vocabulary, sentences: Sentences, lacking: dict[str, set[str]]
 ) -> dict[tuple[int, ...], set[int]]:
@@ -43,10 +53,14 @@ def spared_tokens(
 
 @dataclass(frozen=True, eq=False)
 class Spared:
-    """The third column of a `CaptionTrainer`'s batches. A row's own tokens are never spared."""
+    """The third column of a `CaptionTrainer`'s batches. A row's own tokens are never spared.
+
+    Nothing is in a `new` finding's sentence: it has to displace what the parent model calls such a patch.
+    """
 
     rows: np.ndarray
     spared: dict[tuple[int, ...], set[int]]
+    new: set[tuple[int, ...]]
     full_stop: int
     vocabulary_size: int
 
@@ -59,5 +73,7 @@ class Spared:
             start: tuple[int, ...] = ()
             for place, token in enumerate(row):
                 mask[place, list(self.spared.get(start, set()) - {token})] = True
+                if (*start, token) in self.new:
+                    mask[place - len(start) : place + 1] = False
                 start = () if token == self.full_stop else (*start, token)
         return masks

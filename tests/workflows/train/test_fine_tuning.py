@@ -130,7 +130,9 @@ def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared():
     layer = {"name": "a", "subject": "It", "terms": dict.fromkeys(["x", "y one", "y two"], "is")}
     vocabulary, sentences = sc.Vocabulary(layers=[layer]), [[[4, 5, 9], [4, 6, 7, 9], [4, 6, 8, 9]]]
     rows = np.array([[2, 4, 6, 7, 9, 3], [2, 4, 5, 9, 3, 0]])
-    masks = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x", "y two"}}), 9, 10)[np.arange(2)]
+    masks = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x", "y two"}}), set(), 9, 10)[
+        np.arange(2)
+    ]
     assert np.argwhere(masks).tolist() == [[0, 1, 5], [0, 2, 8]]
 
 

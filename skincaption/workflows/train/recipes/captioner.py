@@ -20,7 +20,13 @@ from skincaption.training.examples import Examples
 from skincaption.training.loop import new_optimizer
 from skincaption.workflows.train.data import Rows, for_each_copy
 from skincaption.workflows.train.job import SPLITS, Job, steps_per_epoch
-from skincaption.workflows.train.sparing import Sentences, Spared, lacking_findings, spared_tokens
+from skincaption.workflows.train.sparing import (
+    Sentences,
+    Spared,
+    lacking_findings,
+    new_sentences,
+    spared_tokens,
+)
 
 
 def train(job: Job) -> Stage:
@@ -28,6 +34,10 @@ def train(job: Job) -> Stage:
     tokenizer = _tokenizer(job)
     sentences = (sentence_tokens(tokenizer, manifest.vocabulary) or []) if manifest.is_controlled else []
     examples = [_examples(job, split, tokenizer, sentences) for split in SPLITS]
+    if sentences and job.start and len(job.start.details["sentences"]) == len(sentences):
+        settings = settings.model_copy(
+            update={"learning_rate": settings.learning_rate * settings.tuning_share}
+        )
     codebook = None if job.parts.feature_width else job.parts.codes.vectors
     fine_codebook = job.parts.fine.vectors if job.settings.captions_read_fine_codes else None
     with job.scope():
@@ -85,13 +95,13 @@ def _examples(job: Job, split: str, tokenizer: Tokenizer, sentences: Sentences) 
     columns = [codes, tokens := for_each_copy(padded([row[:most] for row in pieces]), codes)]
     if sentences and job.start and job.start.details["sentences"]:
         stated = manifest.findings.loc[job.data.rows("train").index]
-        lacking = lacking_findings(
-            Vocabulary.model_validate(job.start.details["vocabulary"]), manifest.vocabulary, stated
+        known, vocabulary = Vocabulary.model_validate(job.start.details["vocabulary"]), manifest.vocabulary
+        spared = spared_tokens(vocabulary, sentences, lacking_findings(known, vocabulary, stated))
+        size, new = (
+            max(len(tokenizer.tokens), settings.vocabulary_size),
+            new_sentences(known, vocabulary, sentences),
         )
-        spared = spared_tokens(manifest.vocabulary, sentences, lacking)
-        columns.append(
-            Spared(tokens, spared, sentences[0][0][-1], max(len(tokenizer.tokens), settings.vocabulary_size))
-        )
+        columns.append(Spared(tokens, spared, new, sentences[0][0][-1], size))
     least = settings.min_steps_per_epoch * settings.batch_size * (split == "train")
     return Examples([Rows(column, np.arange(max(len(codes), least)) % len(codes)) for column in columns])
 
