@@ -15,16 +15,23 @@ _WIDEST = 1100
 
 
 def executed(path: Path, folder: Path) -> nbformat.NotebookNode:
-    """Without standard error, which has only progress and logs, and with pictures as JPEG, which is far smaller."""
+    """Without progress and logs, and with pictures as JPEG, which is far smaller."""
     notebook = nbformat.read(path, 4)
-    NotebookClient(notebook, record_timing=False, store_widget_state=False).execute(cwd=folder)
+    NotebookClient(notebook, record_timing=False).execute(cwd=folder)
+    notebook.metadata.pop("widgets", None)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+            cell.outputs = [output for output in cell.outputs if _is_result(output)]
             for output in cell.outputs:
                 if "image/png" in output.get("data", ()):
                     output.data = {"image/jpeg": _as_jpeg(output.data["image/png"])}
     return notebook
+
+
+def _is_result(output: nbformat.NotebookNode) -> bool:
+    """The library's progress is shown as display data, and TensorFlow logs to both streams."""
+    is_printed = output.get("name") == "stdout" and not output.text.startswith("INFO:")
+    return is_printed or output.output_type == "execute_result"
 
 
 def _as_jpeg(png: str) -> str:

@@ -11,7 +11,7 @@ from skincaption.inference.parts import Batch
 # A picture shows about half of a move in w, by the score that it gets itself.
 _OVERSHOOT = 2
 # A place is left alone if its features move by less than the first share of the largest move, and is drawn anew from
-# the second. The largest counts as at least `_CLEAR_MOVE` of the features' length, so that a small amount changes little.
+# the second. The largest counts as at least `_CLEAR_MOVE` of their length, so that a small amount changes little.
 _UNCHANGED, _CHANGED, _CLEAR_MOVE = 0.35, 0.6, 0.4
 
 

@@ -134,6 +134,8 @@ def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared():
         np.arange(2)
     ]
     assert np.argwhere(masks).tolist() == [[0, 1, 5], [0, 2, 8]]
+    as_new = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x"}}), {(4, 6, 7, 9)}, 9, 10)
+    assert not as_new[np.arange(2)].any()
 
 
 def test_check_says_what_would_be_lost_and_how_to_add_a_finding(micro_manifest, tmp_path, capsys):
