@@ -56,7 +56,8 @@ class Captioner:
     """`sentences` holds the token ids of each finding of each layer, and is empty for free text.
 
     Codes are (n, rows, columns), or (n, views, ...). Only a vocabulary's probabilities use more than
-    the first view. A layer's first finding is stated only if it is `cautions[layer]` times as likely as any other.
+    the first view. A layer's first grade is stated only if it is `cautions[layer]` times as likely as each from
+    the third on.
     """
 
     def __init__(
@@ -75,7 +76,8 @@ class Captioner:
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
         trees = sentence_trees(sentences) if sentences else []
         for layer, tree in zip(vocabulary.layers, trees, strict=False):
-            tree.handicaps[0] = temperatures.get(layer.name, 1) * np.log(cautions.get(layer.name, 1))
+            if layer.name in cautions:
+                tree.handicaps[:2] = temperatures.get(layer.name, 1) * np.log(cautions[layer.name]), np.inf
         self.choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
         self._logits = in_graph(lambda codes, tokens: network((codes, tokens)))
         self._attention = in_graph(network.attention)

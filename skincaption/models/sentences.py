@@ -19,7 +19,7 @@ FREE = -1
 class SentenceTree:
     """Sentences of token ids that all follow the token `root` and all end in the same token.
 
-    `handicaps` are taken from their log probabilities when one is chosen.
+    If the first is the likeliest, it must also win once `handicaps` are taken from their log probabilities.
     """
 
     def __init__(self, root: int, sentences: Sequence[Sequence[int]]) -> None:
@@ -80,8 +80,10 @@ def choose_sentences(
         )
         scores = ops.sum(ops.where(tree.targets != PADDING, steps, 0.0), axis=-1)
         shared = ops.mean(ops.reshape(scores, (-1, views, len(tree.inputs))), axis=1)
-        scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs))) - tree.handicaps
-        choice = ops.where(ops.equal(given[:, layer], FREE), ops.argmax(scores, axis=-1), given[:, layer])
+        scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs)))
+        best = ops.argmax(scores, axis=-1)
+        best = ops.where(ops.equal(best, 0), ops.argmax(scores - tree.handicaps, axis=-1), best)
+        choice = ops.where(ops.equal(given[:, layer], FREE), best, given[:, layer])
         prefix = ops.concatenate([prefix, ops.take(tree.inputs, choice, axis=0)], axis=1)
         choices.append(choice[::views])
         probabilities.append(ops.softmax(shared))

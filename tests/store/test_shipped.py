@@ -42,7 +42,7 @@ def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
     assert sum(not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions) >= 6
 
 
-def test_normal_is_stated_only_if_it_is_well_ahead_of_every_grade(shipped):
+def test_normal_is_stated_only_if_it_is_well_ahead_of_the_high_grades(shipped):
     captions = shipped.caption(
         [
             np.uint8(share * draw_patch(seed, findings={"epidermis": "normal"}).image + (1 - share) * lesion)
@@ -52,8 +52,10 @@ def test_normal_is_stated_only_if_it_is_well_ahead_of_every_grade(shipped):
         ]
     )
     shares = np.array([list(one.probabilities["epidermis"].values()) for one in captions])
-    leads = shares[:, 0] / shares[:, 1:].max(axis=1)
-    assert [one.findings["epidermis"] == "normal" for one in captions] == list(leads > 2.5)
+    leads = shares[:, 0] / shares[:, 2:].max(axis=1)
+    assert [one.findings["epidermis"] == "normal" for one in captions] == list(
+        (leads > 2.5) & (shares.argmax(axis=1) == 0)
+    )
     assert ((leads > 1) & (leads < 2.5)).any()
 
 
