@@ -186,7 +186,9 @@ class Parts:
         """The bundle with the weights that the networks have now, since a user may have trained one further."""
         stages = dict(self.bundle.stages)
         for name, network in self._networks.items():
-            stages[name] = replace(stages[name], weights=network.get_weights())
+            # By value, since a stage may be stored in half precision.
+            if not all(map(np.array_equal, weights := network.get_weights(), stages[name].weights)):
+                stages[name] = replace(stages[name], weights=weights)
         for name, stage in stages.items():
             if stage.trained_on != lineage(name, self.settings, stages):
                 raise ModelError(

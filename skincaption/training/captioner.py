@@ -46,7 +46,11 @@ class CaptionTrainer(Trainer):
         with tf.GradientTape() as tape:
             sums = self._sums(*data, training=True)
             loss = self.optimizer.scale_loss(tf.reduce_sum(sums["loss"]) / count)
-        self.optimizer.apply(dense(tape.gradient(loss, self.trainable_weights)), self.trainable_weights)
+        # Attention to a single vector of features does not depend on its queries and keys.
+        gradients = tape.gradient(
+            loss, [weight.value for weight in self.trainable_weights], unconnected_gradients="zero"
+        )
+        self.optimizer.apply(dense(gradients), self.trainable_weights)
         return self._log(count, **sums)
 
     def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:

@@ -38,7 +38,7 @@ _PRINTED = (
 
 def learning_rate(schedule: Schedule, steps_per_epoch: int) -> Any:
     """Constant, or a short rise and then a cosine down to 2%."""
-    peak, steps = schedule.learning_rate, schedule.epochs * steps_per_epoch
+    peak, steps = float(schedule.learning_rate), schedule.epochs * steps_per_epoch
     if not schedule.cosine_decay:
         return peak
     rising = min(100, steps // 10) + 1

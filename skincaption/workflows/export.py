@@ -159,7 +159,7 @@ def _drawn_codes(drawing: Drawing, captions: Tensor) -> Tensor:
         context = tf.matmul(tf.cast(stated, tf.float32), contexts)[:, None, None]
     side, seed = (
         drawing.network.stride,
-        tf.strings.to_hash_bucket_fast(tf.strings.reduce_join(captions), 2**31 - 1),
+        tf.strings.to_hash_bucket_fast(tf.strings.reduce_join(captions), 2**24),
     )
     noise = tf.random.stateless_uniform((tf.shape(captions)[0], side, side), (seed, 0))
     return drawing.sample(context, noise)

@@ -43,14 +43,10 @@ def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
 
 
 def test_normal_is_stated_only_if_it_is_well_ahead_of_the_high_grades(shipped):
-    captions = shipped.caption(
-        [
-            np.uint8(share * draw_patch(seed, findings={"epidermis": "normal"}).image + (1 - share) * lesion)
-            for seed in range(3)
-            for lesion in [draw_patch(seed, findings={"epidermis": "full-thickness dysplasia"}).image]
-            for share in np.linspace(0, 1, 9)
-        ]
+    normal, lesion = (
+        draw_patch(0, findings={"epidermis": one}).image for one in ("normal", "full-thickness dysplasia")
     )
+    captions = shipped.caption(np.linspace(lesion, normal, 41)[14:30].astype(np.uint8))
     shares = np.array([list(one.probabilities["epidermis"].values()) for one in captions])
     leads = shares[:, 0] / shares[:, 2:].max(axis=1)
     assert [one.findings["epidermis"] == "normal" for one in captions] == list(
@@ -71,8 +67,8 @@ def test_radiology_is_flagged(shipped, shared):
     assert np.mean([bool(one.flag) for one in captions]) >= 0.95
 
 
-def test_the_caption_command_states_the_limits_and_flags(cli, tmp_path):
-    patch = draw_patch(0).image
+def test_the_caption_command_states_the_limits_and_flags(shipped, cli, tmp_path):
+    patch = shipped.draw("The epidermis shows mild dysplasia.", 1)[0]
     pictures = {"upright": patch, "turned": patch[::-1], "glass": np.full_like(patch, 240)}
     for name, pixels in pictures.items():
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")

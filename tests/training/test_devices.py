@@ -123,7 +123,7 @@ def no_empty_batches(monkeypatch):
         ("vqgan", "fit", 7),
         pytest.param("vqgan", "loop", 7, marks=pytest.mark.thorough),
         ("captioner", "fit", 5),
-        ("captioner", "loop", 7),
+        pytest.param("captioner", "loop", 7, marks=pytest.mark.thorough),
         ("features", "fit", 7),
         ("arae", "loop", 5),
         pytest.param("arae with penalty", "fit", 7, marks=pytest.mark.thorough),

@@ -54,7 +54,7 @@ def test_captions_concepts_flags_and_neighbours_work_from_a_function(folder, man
 
 
 def test_the_alignment_learns_from_the_encoder(manifest, tmp_path):
-    config = {"arae": {"epochs": 6, "closing_rounds": 0}, "alignment": {"epochs": 20}}
+    config = {"arae": {"closing_rounds": 0, "critic_steps": 0, "epochs": 20}, "alignment": {"epochs": 20}}
     model = sc.train(manifest, tmp_path, "tiny", config, "arae,alignment", encoder=bands)
     assert (model.stages, model.settings.alignment.source) == (("encoder", "arae", "alignment"), "encoder")
     scores = sc.evaluate(manifest, sc.load(tmp_path / "model", encoder=bands)).results["captions"]

@@ -98,7 +98,7 @@ def test_free_text_is_learnt(skin_model, patches, tmp_path, capsys):
         manifest,
         tmp_path / "run",
         None,
-        {"captioner": {"min_steps_per_epoch": 10}},
+        {"captioner": {"min_steps_per_epoch": 30}},
         "captioner",
         start_from=skin_model,
     )

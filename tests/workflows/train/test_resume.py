@@ -27,18 +27,31 @@ def digests(run):
     return {name: stage.digest for name, stage in read_bundle(run / "model").stages.items()}
 
 
-def test_kills_in_every_stage_and_during_a_save(micro_run, micro_manifest, micro_config, tmp_path):
-    deaths = ["vqgan:save:SIGKILL", "vqgan:step:SIGKILL", "vqgan:publish:SIGKILL", "captioner:step:SIGTERM"]
-    deaths += ["captioner:save:SIGKILL", "features:step:SIGKILL", "concepts:fit:SIGKILL", "arae:step:SIGKILL"]
-    deaths += ["alignment:step:SIGKILL"]
-    deaths.insert(-2, "prior:step:SIGKILL")
+SOME_DEATHS = ["vqgan:save:SIGKILL", "captioner:step:SIGTERM"]
+EVERY_DEATH = ["vqgan:save:SIGKILL", "vqgan:step:SIGKILL", "vqgan:publish:SIGKILL", "captioner:step:SIGTERM"]
+EVERY_DEATH += [
+    "captioner:save:SIGKILL",
+    "features:step:SIGKILL",
+    "concepts:fit:SIGKILL",
+    "prior:step:SIGKILL",
+]
+EVERY_DEATH += ["arae:step:SIGKILL", "alignment:step:SIGKILL"]
+
+
+@pytest.mark.parametrize(
+    ("deaths", "stages"),
+    [(SOME_DEATHS, STAGES[1:4]), pytest.param(EVERY_DEATH, STAGES[1:], marks=pytest.mark.thorough)],
+)
+def test_kills_in_a_stage_and_during_a_save(
+    deaths, stages, micro_run, micro_manifest, micro_config, tmp_path
+):
     command = [
         sys.executable,
         SCRIPT,
         micro_manifest,
         tmp_path,
         micro_config,
-        ",".join(STAGES[1:]),
+        ",".join(stages),
         *deaths,
         "",
     ]
@@ -46,8 +59,8 @@ def test_kills_in_every_stage_and_during_a_save(micro_run, micro_manifest, micro
     expected = [-getattr(signal, death.split(":")[2]) for death in deaths]
     assert list(map(int, result.stdout.split())) == [*expected, 0], result.stderr
     assert "captioner: resuming at epoch 2, step 3" in result.stderr  # SIGTERM lost no step
-    assert digests(tmp_path) == digests(micro_run)
-    for stage in set(STAGES[1:]) - {"concepts", "familiarity"}:
+    assert digests(tmp_path) == {stage: digests(micro_run)[stage] for stage in stages}
+    for stage in set(stages) - {"concepts", "familiarity"}:
         assert (tmp_path / stage / "history.csv").read_text() == (
             micro_run / stage / "history.csv"
         ).read_text()

@@ -47,7 +47,7 @@ def train(job: Job) -> Stage:
             else new_optimizer(settings, steps),
             keras.optimizers.Adam(settings.critic_learning_rate, *settings.betas, epsilon=1e-8),
             keras.optimizers.Adam(settings.generator_learning_rate, *settings.betas, epsilon=1e-8),
-            keras.optimizers.SGD(settings.encoder_learning_rate),
+            keras.optimizers.SGD(float(settings.encoder_learning_rate)),
         )
     result = job.loop(trainer, arae, examples, settings).run()
     if settings.closing_rounds:
