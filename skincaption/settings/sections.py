@@ -368,7 +368,7 @@ class ARAESettings(Schedule):
     """Share of words replaced by others, which keeps a small corpus from being learnt by heart."""
 
     critic_steps: Annotated[int, Field(ge=0, le=20)] = 5
-    """Updates of the critic in each round. 0 trains a plain autoencoder, and no generator."""
+    """Updates of the critic in each round. 0 trains a plain autoencoder."""
     more_rounds_from: tuple[PositiveInt, ...] = (2, 4, 6)
     """Epochs from which each step has one more adversarial round."""
     weight_clip: PositiveFloat = 0.01
