@@ -25,7 +25,10 @@ COMMAND = "from skincaption.cli import main; main()"
 AUGMENTING = """
 import time, numpy as np, tensorflow as tf
 from skincaption.synthetic import draw_patch
-from skincaption.training.examples import Examples, Variants
+try:
+    from skincaption.training.examples import Examples, Variants
+except ImportError:  # the first release
+    from skincaption.datasets import Examples, Variants
 examples = Examples([Variants(np.stack([draw_patch(seed).image for seed in range(8)]), False, 1000)])
 for steps in (2, 30):  # the first compiles
     start = time.perf_counter()
