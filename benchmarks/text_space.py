@@ -1,10 +1,11 @@
 """The ARAE's samples on a corpus of templates, and its reconstruction and smoothness on ROCO's captions.
 
-python benchmarks/text_space.py ROCO OUT [--parts templates,roco] [--seeds 1 2 3]
+python benchmarks/text_space.py ROCO OUT [--parts templates,roco,paper,penalty] [--seeds 1 2 3]
 """
 
 import argparse
 import time
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -17,7 +18,21 @@ from skincaption.metrics.agreement import grouped_mean
 from skincaption.synthetic import write_patches
 from skincaption.text.tokens import END, PADDING, UNKNOWN
 
-SETTINGS = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
+SMALL = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
+# The paper's 100 in 224,000 captions is about 5 in these. Six epochs are the fewest that the reference trains.
+PAPER = {"min_count": 5, "epochs": 6}
+# The reference's later form. Its own weight of the penalty does not carry over, so this has the textbook's.
+PENALTY = PAPER | {
+    "gradient_penalty": 10,
+    "encoder_weight": 0.1,
+    "more_rounds_from": [],
+    "temperature": 1,
+    "noise": 0.05,
+    "noise_decay": 0.9995,
+    "critic_learning_rate": 1e-4,
+    "generator_learning_rate": 1e-4,
+    "betas": [0.5, 0.999],
+}
 VARIANTS = {"with-critic": {}, "without-critic": {"critic_steps": 0}}
 
 
@@ -56,11 +71,11 @@ def templates(folder: Path, out: Path, seed: int) -> None:
     print(f"{len(formed)} of 200 well formed, {len(set(formed))} distinct; the corpus has {corpus.nunique()}")
 
 
-def roco(folder: Path, out: Path, seed: int) -> None:
+def roco(preset: str, settings: dict, folder: Path, out: Path, seed: int) -> None:
     sentences, ratios = list(read_caption_lines(folder / "validation.txt")["caption"]), {}
     for name, changes in VARIANTS.items():
-        started, config = time.process_time(), {"arae": SETTINGS | changes}
-        space = sc.train(folder / "train.txt", out / name, "small", config, "arae", seed).text_space
+        started, config = time.process_time(), {"arae": settings | changes}
+        space = sc.train(folder / "train.txt", out / name, preset, config, "arae", seed).text_space
         minutes = (time.process_time() - started) / 60
         tokens = space.tokenizer.rows(sentences, space.network.length)
         ratios[name] = roughness(space, tokens)
@@ -69,7 +84,12 @@ def roco(folder: Path, out: Path, seed: int) -> None:
     print("Roughness with the critic less without:", grouped_mean(np.subtract(*ratios.values()), sentences))
 
 
-PARTS = {part.__name__: part for part in (templates, roco)}
+PARTS = {
+    "templates": templates,
+    "roco": partial(roco, "small", SMALL),
+    "paper": partial(roco, "paper", PAPER),
+    "penalty": partial(roco, "paper", PENALTY),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
