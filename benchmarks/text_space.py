@@ -1,6 +1,6 @@
 """The ARAE's samples on a corpus of templates, and its reconstruction and smoothness on ROCO's captions.
 
-python benchmarks/text_space.py ROCO OUT [--parts templates,roco,paper,penalty] [--seeds 1 2 3]
+python benchmarks/text_space.py ROCO OUT [--parts templates,roco,stack,paper,penalty] [--seeds 1 2 3]
 """
 
 import argparse
@@ -19,6 +19,14 @@ from skincaption.synthetic import write_patches
 from skincaption.text.tokens import END, PADDING, UNKNOWN
 
 SMALL = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
+# Chosen on a held-out tenth of the training file. Four times this pull of the critic ruins the reconstruction.
+STACK = SMALL | {
+    "stack_start": True,
+    "temperature": 0.15,
+    "learning_rate": 3e-4,
+    "epochs": 2,
+    "encoder_weight": 0.001,
+}
 # The paper's 100 in 224,000 captions is about 5 in these. Six epochs are the fewest that the reference trains.
 PAPER = {"min_count": 5, "epochs": 6}
 # The reference's later form. Its own weight of the penalty does not carry over, so this has the textbook's.
@@ -87,6 +95,7 @@ def roco(preset: str, settings: dict, folder: Path, out: Path, seed: int) -> Non
 PARTS = {
     "templates": templates,
     "roco": partial(roco, "small", SMALL),
+    "stack": partial(roco, "small", STACK),
     "paper": partial(roco, "paper", PAPER),
     "penalty": partial(roco, "paper", PENALTY),
 }

@@ -87,7 +87,8 @@ def new_autoencoder(settings: Settings) -> FeatureAutoencoder:
 
 
 def new_arae(settings: Settings, vocabulary_size: int, length: int) -> ARAE:
-    shared = {"width", "noise_width", "temperature", "code_gain", "reverse_input", "copy_bias", "plain_gan"}
+    shared = {"width", "noise_width", "temperature", "code_gain"}
+    shared |= {"reverse_input", "copy_bias", "stack_start", "plain_gan"}
     return ARAE(vocabulary_size, length, **settings.arae.model_dump(include=shared))
 
 

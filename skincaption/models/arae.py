@@ -3,8 +3,10 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from skincaption.core.errors import InputError
 from skincaption.layers._backend import Shape, Tensor, through
 from skincaption.layers._building import build_chain, register
 from skincaption.layers.normalization import unit_length
@@ -12,6 +14,8 @@ from skincaption.models.network import Network
 from skincaption.text.tokens import END, PADDING, START
 
 _OWN_OUTPUT_SHARE, _TIED_GAIN = 0.25, 2.0
+# Of the stack: these keep a word's trace in the range where an LSTM is nearly linear, and make up for its fading.
+_GATE, _PUSHED, _POPPED, _ENCODER_GROWTH, _DECODER_GROWTH = 4.0, 1.6, 1.5, 1.05, 1.15
 
 
 @register
@@ -33,6 +37,8 @@ class ARAE(Network):
         plain_gan: Leave out what keeps the paper's generator from learning the codes' distribution. Generator and
             critic get zeros for the sentence, which would give its code away; generated codes have length 1; and
             the critic has no batch normalisation, which would hide from it where a whole batch lies.
+        stack_start: Start with LSTMs that copy already: the encoder rotates its state and adds each word, and the
+            decoder undoes that. It needs `reverse_input` and `copy_bias`, and suits a `code_gain` of 8.
 
     Example:
         >>> arae = ARAE(vocabulary_size=20, length=5, width=8)
@@ -52,9 +58,12 @@ class ARAE(Network):
         reverse_input: bool = False,
         copy_bias: bool = False,
         plain_gan: bool = False,
+        stack_start: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if stack_start and not (reverse_input and copy_bias):
+            raise InputError("The ARAE's stack_start needs reverse_input and copy_bias. Set both.")
         self.vocabulary_size, self.length = vocabulary_size, length
         self.width, self.noise_width = width, noise_width
         self.temperature, self.code_gain, self.reverse_input = temperature, code_gain, reverse_input
@@ -94,6 +103,8 @@ class ARAE(Network):
         middle = [] if plain_gan else [norm()]
         self.critic = keras.Sequential([dense(), leak(0.2), dense(), *middle, leak(0.2), dense(1)])
         self.build((None, length))
+        if stack_start:
+            self._start_as_stack()
 
     def build(self, input_shape: Shape) -> None:
         if self.built:
@@ -174,6 +185,20 @@ class ARAE(Network):
             tokens: Ids, (batch, length).
         """
         return ops.cast(self.critic(self._with_ids(codes, tokens), training=True)[:, 0], "float32")
+
+    def _start_as_stack(self) -> None:
+        """With the forget gate shut and the others open, a state is about `word @ kernel + state @ recurrent`."""
+        width = self.width
+        rotation = ops.convert_to_numpy(keras.initializers.Orthogonal()((width, width)))
+        back = _DECODER_GROWTH * rotation.T
+        for lstm, from_word, from_state in (
+            (self.encoder[1], _PUSHED / self.code_gain * np.eye(width), _ENCODER_GROWTH * rotation),
+            (self.decoder[1], -_POPPED * back, back),
+        ):
+            kernel, recurrent, _ = map(np.zeros_like, lstm.get_weights())
+            kernel[:width, 2 * width : 3 * width], recurrent[:, 2 * width : 3 * width] = from_word, from_state
+            lstm.set_weights([kernel, recurrent, np.repeat([_GATE, -_GATE, 0, _GATE], width)])
+        self.decoder[0].set_weights(self.encoder[0].get_weights())
 
     def _first_state(self, codes: Tensor) -> list[Tensor]:
         return [ops.cast(codes * (self.code_gain if self.copy_bias else 0), self.compute_dtype)] * 2

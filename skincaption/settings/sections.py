@@ -358,6 +358,8 @@ class ARAESettings(Schedule):
     """The encoder reads the words last to first."""
     copy_bias: bool = False
     """Make copying easy to learn from a small corpus; see `ARAE`."""
+    stack_start: bool = False
+    """Start with LSTMs that copy already, for free text. Set `temperature = 0.15` and `learning_rate = 0.0003` with it."""
     plain_gan: bool = False
     """No conditioning on sentences, and no batch normalisation in the critic; see `ARAE`."""
     noise: NonNegativeFloat = 0.2

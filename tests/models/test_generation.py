@@ -77,3 +77,17 @@ def test_arae_generation_follows_its_teacher_forced_logits(copy_bias):
     best, is_written = np.argmax(arae.logits(codes, tokens[:, :-1]), axis=-1), tokens[:, 1:] != PADDING
     assert is_written.sum() > 2
     np.testing.assert_array_equal(best[is_written], tokens[:, 1:][is_written])
+
+
+@pytest.mark.parametrize(("stack_start", "least", "most"), [(True, 0.8, 1), (False, 0, 0.05)])
+def test_an_untrained_arae_copies_words_only_if_it_starts_as_a_stack(stack_start, least, most):
+    keras.utils.set_random_seed(0)
+    arae = ARAE(1000, width=256, code_gain=8, reverse_input=True, copy_bias=True, stack_start=stack_start)
+    words = np.random.default_rng(0).integers(4, 1000, (16, 13))
+    tokens = np.pad(words, ((0, 0), (1, 1)), constant_values=((0, 0), (2, 3)))
+    assert least <= np.mean(np.asarray(arae.generate(arae.encode(tokens)))[:, 1:-1] == words) <= most
+
+
+def test_a_stack_needs_the_words_last_to_first():
+    with pytest.raises(ValueError, match="reverse_input"):
+        ARAE(9, copy_bias=True, stack_start=True)
