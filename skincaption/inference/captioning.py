@@ -74,10 +74,11 @@ class Captioner:
         self.network, self.tokenizer, self.vocabulary = network, tokenizer, vocabulary
         self.is_controlled = bool(sentences)
         self.decoding = "greedy" if decoding == "vocabulary" and not sentences else decoding
-        trees = sentence_trees(sentences) if sentences else []
-        for layer, tree in zip(vocabulary.layers, trees, strict=False):
-            if layer.name in cautions:
-                tree.handicaps[:2] = temperatures.get(layer.name, 1) * np.log(cautions[layer.name]), np.inf
+        margins = [
+            temperatures.get(name, 1) * np.log(cautions[name]) if name in cautions else None
+            for name in (layer.name for layer in vocabulary.layers)
+        ]
+        trees = sentence_trees(sentences, margins) if sentences else []
         self.choose = in_graph(lambda codes, given: choose_sentences(network, codes, trees, given))
         self._logits = in_graph(lambda codes, tokens: network((codes, tokens)))
         self._attention = in_graph(network.attention)

@@ -5,6 +5,7 @@ attending to its ancestors, scores them all.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,16 @@ FREE = -1
 class SentenceTree:
     """Sentences of token ids that all follow the token `root` and all end in the same token.
 
-    If the first is the likeliest, it must also win once `handicaps` are taken from their log probabilities.
+    With a `margin`, the first is chosen only if its log probability is that far above each from the third on.
     """
 
-    def __init__(self, root: int, sentences: Sequence[Sequence[int]]) -> None:
+    def __init__(self, root: int, sentences: Sequence[Sequence[int]], margin: float | None = None) -> None:
         inputs = [(root, *sentence[:-1]) for sentence in sentences]
         beginnings = sorted({path[:end] for path in inputs for end in range(1, len(path) + 1)})
         nodes = {beginning: index for index, beginning in enumerate(beginnings)}
         self.handicaps = np.zeros(len(sentences), np.float32)
+        if margin is not None:
+            self.handicaps[:2] = margin, np.inf
         self.tokens = np.array([beginning[-1] for beginning in beginnings], np.int32)
         self.depths = np.array([len(beginning) - 1 for beginning in beginnings], np.int32)
         self.sees = np.zeros((len(nodes), len(nodes)), bool)
@@ -40,9 +43,11 @@ class SentenceTree:
             self.nodes[row, : len(path)] = [nodes[path[: end + 1]] for end in range(len(path))]
 
 
-def sentence_trees(layers: Sequence[Sequence[Sequence[int]]]) -> list[SentenceTree]:
+def sentence_trees(
+    layers: Sequence[Sequence[Sequence[int]]], margins: Sequence[float | None] = ()
+) -> list[SentenceTree]:
     roots = [START, *(sentences[0][-1] for sentences in layers[:-1])]
-    return [SentenceTree(root, sentences) for root, sentences in zip(roots, layers, strict=True)]
+    return [SentenceTree(*each) for each in zip_longest(roots, layers, margins)]
 
 
 def choose_sentences(

@@ -359,7 +359,7 @@ class ARAESettings(Schedule):
     copy_bias: bool = False
     """Make copying easy to learn from a small corpus; see `ARAE`."""
     stack_start: bool = False
-    """Start with LSTMs that copy already, for free text. Set `temperature = 0.15` and `learning_rate = 0.0003` with it."""
+    """Start with LSTMs that copy already. With it, set `temperature = 0.15` and `learning_rate = 0.0003`."""
     plain_gan: bool = False
     """No conditioning on sentences, and no batch normalisation in the critic; see `ARAE`."""
     noise: NonNegativeFloat = 0.2

@@ -58,6 +58,15 @@ def test_sentence_probabilities_equal_scoring_each_sentence_alone(captioner, fir
             prefix += sentences[choices[image, layer]]
 
 
+def test_with_a_margin_the_first_sentence_must_clearly_beat_those_from_the_third_on(captioner):
+    sentences, codes = [[4, 6], [4, 5, 6], [5, 5, 4, 6], [5, 6]], CODES[:1]
+    logs = log_probability(captioner, codes[0], [[START, *one] for one in sentences])
+    ranked, (best, _, third, _) = [sentences[place] for place in np.argsort(-logs)], np.sort(logs)[::-1]
+    for margin, expected in ((best - third - 0.01, 0), (best - third + 0.01, 2)):
+        trees = sentence_trees([ranked], [margin])
+        assert choose_sentences(captioner, codes[:, None], trees, np.array([[FREE]], "int32"))[0] == expected
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_arae_code_is_the_output_after_the_last_word(reverse):
     arae = ARAE(9, length=6, width=8, reverse_input=reverse)
