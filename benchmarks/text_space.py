@@ -19,7 +19,7 @@ from skincaption.synthetic import write_patches
 from skincaption.text.tokens import END, PADDING, UNKNOWN
 
 SMALL = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
-# Chosen on a held-out tenth of the training file. Four times this pull of the critic ruins the reconstruction.
+# Chosen on a held-out tenth of the training file. A stronger pull of the critic undoes the copying.
 STACK = SMALL | {
     "stack_start": True,
     "temperature": 0.15,
