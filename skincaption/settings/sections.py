@@ -402,8 +402,7 @@ class AlignmentSettings(Schedule):
     temperature: PositiveFloat = 0.1
     """Divides the cosines of the contrastive loss."""
     source: Literal["pixels", "vqgan", "encoder"] = "pixels"
-    """What it reads: `pixels`, the features of the `vqgan`, or the mean of those of the frozen `encoder`, which is
-    the default in a run that has one."""
+    """What it reads: `pixels`, or the mean features of the frozen `encoder`, the default in a run that has one."""
     image_size: Literal[16, 32, 64, 128, 256, 512] = 256
     """The side of its input, cropped at random in training. Images are never mirrored."""
     load_size: Annotated[int, Field(le=2048)] = 304
