@@ -105,6 +105,14 @@ def optimise_graphs(is_on):
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
 
 
+@pytest.fixture
+def optimised_graphs():
+    """As in a user's process. Without it sums round otherwise, and the prior can draw a few other codes."""
+    optimise_graphs(True)
+    yield
+    optimise_graphs(False)
+
+
 @pytest.fixture(scope="session")
 def two_devices():
     """One for the whole process: the collective operations of two strategies clash."""

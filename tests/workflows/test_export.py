@@ -41,7 +41,7 @@ def texts(captions):
     return [caption.text.encode() for caption in captions]
 
 
-def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path):
+def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path, optimised_graphs):
     assert cli("export", "--out", tmp_path / "saved")[:2] == (0, f"{tmp_path / 'saved'}\n")
     wide = np.pad(IMAGES.repeat(2, 1).repeat(2, 2), ((0, 0), (0, 0), (45, 46), (0, 0)), "reflect")
     np.save(tmp_path / "images.npy", IMAGES)
@@ -52,12 +52,11 @@ def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path):
     assert len(set(results["caption"])) > 2
     assert list(results["wide"]) == texts(model.caption(wide))
     assert (results["encode"] == model.encode(IMAGES)).mean() > 0.999
-    # With oneDNN on one side only, rounding makes the prior draw a few other codes. No prior at all is 19 levels off.
-    assert np.abs(results["decode"].astype(int) - model.decode(results["encode"][:1])).mean() < 2
+    assert np.abs(results["decode"].astype(int) - model.decode(results["encode"][:1])).mean() < 0.1
     assert np.abs(results["reconstruct"].astype(int) - model.reconstruct(IMAGES)).mean() < 0.1
     assert model.caption(results["draw"])[0].findings["epidermis"].startswith(("severe", "full"))
     np.testing.assert_allclose(results["embed"], model.embed(IMAGES), atol=1e-3)
-    assert np.abs(results["render"].astype(int) - model.render(results["embed"][:1])).mean() < 2
+    assert np.abs(results["render"].astype(int) - model.render(results["embed"][:1])).mean() < 0.1
     scores = model.concept_scores(IMAGES)
     np.testing.assert_allclose(results["scores"], scores, atol=1e-3)
     assert list(results["names"].astype(str)) == list(scores)
