@@ -12,10 +12,10 @@ import pandas as pd
 
 import skincaption as sc
 from skincaption.data.images import read_batches
-from skincaption.inference.encoders import Encoder, as_w
 from skincaption.metrics import imageclef_bleu
 from skincaption.metrics.agreement import grouped_mean
 from skincaption.settings.config import resolve_settings
+from skincaption.stages.encoders import Encoder, as_w
 
 FOLDS, METHODS = 3, ("contrastive", "code")
 SETTINGS = {"data": {"flips": False}, "arae": {"length": 24, "closing_rounds": 0}}

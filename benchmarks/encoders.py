@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import skincaption as sc
-from skincaption.inference.encoders import Encoder
+from skincaption.stages.encoders import Encoder
 
 COUNTS, FOLDS = (409, 150, 60), 3
 CONFIG = {"captioner": {"augmented_copies": 0, "epochs": 5}}

@@ -14,11 +14,11 @@ import pandas as pd
 
 import skincaption as sc
 from skincaption.data.images import read_batches, tile
-from skincaption.inference.concept_fitting import NEITHER, concept_classes
 from skincaption.metrics.agreement import binary_scores
 from skincaption.metrics.pixels import code_usage
 from skincaption.settings.sections import CaptionerSettings, ConceptSettings, VQGANSettings
-from skincaption.workflows.evaluate.selection import select
+from skincaption.stages.concept_fitting import NEITHER, concept_classes
+from skincaption.study.evaluate.selection import select
 
 REAL_SLIDES = {"skin.jpg": 0.5, "44yr_4x.PNG": 2.21}
 SHORT = {"epochs": 1, "max_steps_per_epoch": 400, "adversarial_weight": 0}

@@ -17,14 +17,14 @@ from PIL import Image, ImageFilter
 import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.data.manifest import read_manifest
-from skincaption.inference.parts import Parts
 from skincaption.metrics.agreement import calibration
+from skincaption.run.data import RunData
+from skincaption.run.job import Job
+from skincaption.run.recipes import captioner
 from skincaption.settings.config import resolve_settings
+from skincaption.stages.parts import Parts
 from skincaption.store.bundle import linked, write_bundle
 from skincaption.training.workers import Workers, default_strategy
-from skincaption.workflows.train.data import RunData
-from skincaption.workflows.train.job import Job
-from skincaption.workflows.train.recipes import captioner
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
 from runs import FULL_RATE, RUNS, cautious, first_model, with_stages

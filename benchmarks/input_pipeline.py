@@ -48,9 +48,9 @@ def measure(folder: Path, count: int) -> dict[str, float]:
     import tensorflow as tf
 
     from skincaption.data.manifest import read_manifest
+    from skincaption.run.data import RunData
     from skincaption.training.examples import Examples
     from skincaption.training.workers import Workers
-    from skincaption.workflows.train.data import RunData
 
     manifest, strategy = write_data(folder / "data", count), tf.distribute.get_strategy()
     model = sc.train(manifest, folder / "run", "tiny", CONFIG, "vqgan,features")

@@ -21,7 +21,7 @@ from skincaption.core.batches import map_batches
 from skincaption.data.images import read_image, tile
 from skincaption.metrics import baselines, kernel_distance
 from skincaption.metrics.pixels import fidelity
-from skincaption.workflows.evaluate.images import FeatureNetwork
+from skincaption.study.evaluate.images import FeatureNetwork
 
 VOCABULARY = sc.Vocabulary.load()
 MOST_EDITED, MOST_COMPARED, SHOWN = 20, 40, 6

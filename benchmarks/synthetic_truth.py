@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import skincaption as sc
 from skincaption.data.manifest import Manifest, read_manifest
-from skincaption.inference.concept_fitting import concept_classes
+from skincaption.stages.concept_fitting import concept_classes
 from skincaption.synthetic import write_patches
 
 PATCHES, SIZE = 4000, 64

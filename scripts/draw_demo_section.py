@@ -1,6 +1,6 @@
 """Draw the demo's section with the shipped model, from normal skin to carcinoma in situ.
 
-python scripts/draw_demo_section.py skincaption/workflows/generated_section.jpg
+python scripts/draw_demo_section.py skincaption/study/generated_section.jpg
 """
 
 import argparse
@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
 import skincaption as sc
-from skincaption.inference.drawing import as_context
 from skincaption.models.prior import MASKED
+from skincaption.stages.drawing import as_context
 
 # Each stretch's keratin, epidermis and dermis, and its length in half patches.
 STRETCHES = [

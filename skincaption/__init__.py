@@ -7,29 +7,29 @@ __version__ = "0.2.0"
 
 # Imported on first use, because TensorFlow takes seconds to load.
 _HOMES = {
-    "Caption": "inference.captioning",
-    "Concept": "inference.concepts",
-    "Edit": "inference.edit",
-    "Evaluation": "workflows.evaluate",
+    "Caption": "stages.captioning",
+    "Concept": "stages.concepts",
+    "Edit": "stages.edit",
+    "Evaluation": "study.evaluate",
     "InputError": "core.errors",
-    "Model": "inference.model",
+    "Model": "model",
     "ModelError": "core.errors",
     "SkinCaptionError": "core.errors",
-    "TextSpace": "inference.text_space",
+    "TextSpace": "stages.text_space",
     "Tokenizer": "text.tokenizer",
     "TrainingError": "core.errors",
     "Vocabulary": "text.vocabulary",
-    "check": "workflows.check",
-    "crossval": "workflows.crossval",
-    "demo": "workflows.demo",
-    "describe": "workflows.describe",
-    "evaluate": "workflows.evaluate",
-    "explore": "workflows.explore",
-    "export": "workflows.export",
+    "check": "run.check",
+    "crossval": "study.crossval",
+    "demo": "study.demo",
+    "describe": "study.describe",
+    "evaluate": "study.evaluate",
+    "explore": "study.explore",
+    "export": "run.export",
     "extract_patches": "slides",
-    "label": "workflows.label",
-    "load": "inference.model",
-    "train": "workflows.train.run",
+    "label": "study.label",
+    "load": "model",
+    "train": "run.run",
 }
 __all__ = list(_HOMES)
 
@@ -38,25 +38,25 @@ if TYPE_CHECKING:
     from skincaption.core.errors import ModelError as ModelError
     from skincaption.core.errors import SkinCaptionError as SkinCaptionError
     from skincaption.core.errors import TrainingError as TrainingError
-    from skincaption.inference.captioning import Caption as Caption
-    from skincaption.inference.concepts import Concept as Concept
-    from skincaption.inference.edit import Edit as Edit
-    from skincaption.inference.model import Model as Model
-    from skincaption.inference.model import load as load
-    from skincaption.inference.text_space import TextSpace as TextSpace
+    from skincaption.model import Model as Model
+    from skincaption.model import load as load
+    from skincaption.run.check import check as check
+    from skincaption.run.export import export as export
+    from skincaption.run.run import train as train
     from skincaption.slides import extract_patches as extract_patches
+    from skincaption.stages.captioning import Caption as Caption
+    from skincaption.stages.concepts import Concept as Concept
+    from skincaption.stages.edit import Edit as Edit
+    from skincaption.stages.text_space import TextSpace as TextSpace
+    from skincaption.study.crossval import crossval as crossval
+    from skincaption.study.demo import demo as demo
+    from skincaption.study.describe import describe as describe
+    from skincaption.study.evaluate import Evaluation as Evaluation
+    from skincaption.study.evaluate import evaluate as evaluate
+    from skincaption.study.explore import explore as explore
+    from skincaption.study.label import label as label
     from skincaption.text.tokenizer import Tokenizer as Tokenizer
     from skincaption.text.vocabulary import Vocabulary as Vocabulary
-    from skincaption.workflows.check import check as check
-    from skincaption.workflows.crossval import crossval as crossval
-    from skincaption.workflows.demo import demo as demo
-    from skincaption.workflows.describe import describe as describe
-    from skincaption.workflows.evaluate import Evaluation as Evaluation
-    from skincaption.workflows.evaluate import evaluate as evaluate
-    from skincaption.workflows.explore import explore as explore
-    from skincaption.workflows.export import export as export
-    from skincaption.workflows.label import label as label
-    from skincaption.workflows.train.run import train as train
 
 
 def __getattr__(name: str) -> Any:

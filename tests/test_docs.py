@@ -61,7 +61,7 @@ def shrunk(monkeypatch, micro_run, micro_as_shipped):
         encoder = resolve_settings(preset, config, seed).encoder
         return read_bundle(micro_run / "model").settings.model_copy(update={"encoder": encoder})
 
-    monkeypatch.setattr("skincaption.workflows.train.request.resolve_settings", resolve)
+    monkeypatch.setattr("skincaption.run.request.resolve_settings", resolve)
 
 
 def type_captions():

@@ -15,7 +15,7 @@ def draw(
     model: ModelFolder = None,
 ) -> None:
     """Generate patches that show what a caption says."""
-    from skincaption.workflows.draw import write_drawings
+    from skincaption.study.draw import write_drawings
 
     print(*write_drawings(caption, out, n, seed, model), sep="\n")
     progress.note("These pictures are generated. They are not tissue.")

@@ -20,7 +20,7 @@ def label(
     ] = None,
 ) -> None:
     """Caption patches on a local page, with the tissue in view. Each change is saved to the manifest."""
-    from skincaption.workflows.label import label as serve
+    from skincaption.study.label import label as serve
 
     with serve(folder, model, port, browser, vocabulary) as page, suppress(KeyboardInterrupt):
         print(page.address, flush=True)

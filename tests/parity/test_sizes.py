@@ -1,5 +1,5 @@
-from skincaption.inference import networks
 from skincaption.settings.config import resolve_settings
+from skincaption.stages import networks
 
 
 def test_original_has_the_authors_weight_counts():

@@ -1,0 +1,351 @@
+"""What a user holds: a trained model that captions, encodes and edits images."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.data.images import ImageLike, Images, as_sequence
+from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
+from skincaption.settings.config import Settings
+from skincaption.settings.schema import validated
+from skincaption.slides.settings import PatchSettings
+from skincaption.stages.assembly import assemble
+from skincaption.stages.captioning import Caption
+from skincaption.stages.concept_fitting import Labelled, fit_concept
+from skincaption.stages.concepts import Concept, Concepts
+from skincaption.stages.edit import Edit
+from skincaption.stages.editing import edited
+from skincaption.stages.encoders import Encoder, EncoderLike
+from skincaption.stages.parts import Batch, Parts
+from skincaption.stages.similarity import nearest
+from skincaption.stages.text_space import TextSpace
+from skincaption.store.bundle import Bundle, read_bundle, refuse_to_replace, write_bundle
+from skincaption.store.locations import model_folder
+from skincaption.text.tokenizer import Tokenizer
+from skincaption.text.vocabulary import Vocabulary
+
+
+class Model:
+    """A trained model, from `skincaption.load`, `skincaption.train` or `Model.from_parts`.
+
+    `images` is a path, a PIL image or a uint8 array (height, width, 3); a list of those; or one batch array.
+    The central square of each is scaled to the model's size. Results are batch-first, also for a single
+    image. Shapes below are those of every preset but `tiny`, whose images have 64 px.
+
+    Args:
+        bundle: A stored model. Use one of the three functions above.
+        encoder: Its frozen encoder, opened, if it has one.
+
+    Example:
+        >>> model = sc.load()
+        >>> model.caption("patch.png")[0].text
+        'The upper layer ... The epidermis ... The dermis ...'
+        >>> model.encode("patch.png").shape, model.embed("patch.png").shape
+        ((1, 16, 16), (1, 512))
+    """
+
+    def __init__(self, bundle: Bundle, encoder: Encoder | None = None) -> None:
+        self.parts = Parts(bundle, encoder)
+
+    def __repr__(self) -> str:
+        return f"<skincaption.Model for {self.settings.data.image_size} px: {', '.join(self.stages)}>"
+
+    @classmethod
+    def from_parts(
+        cls,
+        vqvae: VQVAE,
+        image_size: int = 256,
+        *,
+        captioner: CaptionTransformer | None = None,
+        tokenizer: Tokenizer | None = None,
+        vocabulary: Vocabulary | None = None,
+        feature_autoencoder: FeatureAutoencoder | None = None,
+        concepts: Mapping[str, Concept] | None = None,
+    ) -> "Model":
+        """A model of networks that you trained or took from other models. It holds copies of their weights.
+
+        Sizes are checked, but not that the parts learnt from one another. A captioner that was taken out of a
+        model brings its fine codes and its way of reading images. The model does not know which images your own
+        networks have seen, so `evaluate` cannot leave those out. `train(start_from=model)` adds stages, by
+        default with the settings of the preset "small".
+
+        Args:
+            vqvae: Its grid of codes, at `image_size`, must be a multiple of 4 wide.
+            image_size: The side, in pixels, to which images are scaled.
+            captioner, tokenizer: A transformer that reads the codes of `vqvae`, and its tokens.
+            vocabulary: The sentences that the captioner learnt. By default the skin vocabulary if the
+                tokenizer can spell it, else free text.
+            feature_autoencoder: One that takes the features of `vqvae`.
+            concepts: Directions in the latent space of `feature_autoencoder`, by name.
+
+        Example:
+            >>> from skincaption.models import VQVAE
+            >>> own = sc.Model.from_parts(vqvae=VQVAE(filters=8, halvings=2, groups=4), image_size=64)
+            >>> own.encode("patch.png").shape
+            (1, 16, 16)
+        """
+        return cls(
+            assemble(vqvae, image_size, captioner, tokenizer, vocabulary, feature_autoencoder, concepts)
+        )
+
+    @property
+    def settings(self) -> Settings:
+        """What it was trained with, under the keys of a settings file: `settings.data.image_size`, say."""
+        return self.parts.settings
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The names of those that it has."""
+        return tuple(self.parts.bundle.stages)
+
+    @property
+    def notice(self) -> str:
+        """The model's limits in one line. Its folder's README.md says more."""
+        return self.parts.bundle.notice
+
+    @property
+    def patch_settings(self) -> PatchSettings:
+        """The field and framing of its training patches, for `extract_patches`. `describe` uses them."""
+        return validated(PatchSettings, self.parts.bundle.framing, "the framing in model.json")
+
+    @property
+    def vqvae(self) -> VQVAE:
+        """The Keras network from pixels in [-1, 1] to codes and back."""
+        return self.parts.codes.network
+
+    @property
+    def captioner(self) -> CaptionTransformer:
+        """The Keras network from codes to token ids. `caption` can be better than it is on `encode`'s codes, since
+        that may also standardise the stain, read the fine codes, and average over the mirror image."""
+        return self.parts.captioner.network
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Between text and the token ids of `captioner`."""
+        return self.parts.captioner.tokenizer
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The layers and findings that it was trained with."""
+        return self.parts.vocabulary
+
+    @property
+    def feature_autoencoder(self) -> FeatureAutoencoder:
+        """The Keras network from features to w and back. Features are `quantizer.prepare(encoder(pixels))`."""
+        return self.parts.latent_space.network
+
+    @property
+    def concepts(self) -> Mapping[str, Concept]:
+        """Each `Concept` by name."""
+        return self.parts.concepts
+
+    @property
+    def text_space(self) -> TextSpace:
+        """The ARAE: it can `encode`, `decode`, `sample` and `interpolate` sentences."""
+        return self.parts.text_space
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Write a model folder, with the networks' present weights and any concepts that were added.
+
+        Args:
+            folder: A new or empty one, or one that holds this model, perhaps with fewer concepts or stages.
+            overwrite: Replace a different model there.
+
+        Example:
+            >>> sc.load().save("copy")
+        """
+        bundle = self.parts.current()
+        refuse_to_replace(Path(folder), bundle, overwrite)
+        write_bundle(bundle, Path(folder))
+
+    def caption(
+        self, images: Images, method: str | None = None, decoding: str | None = None, beams: int = 4
+    ) -> list[Caption]:
+        """Describe each image.
+
+        Args:
+            images: Upright patches, keratin on top.
+            method: "transformer" or "arae". By default, the first of these that the model has.
+            decoding: "greedy" as in the papers or, for the transformer, "beam", or "vocabulary", which
+                allows only grammatical captions. By default, what the model's settings say.
+            beams: How many captions "beam" follows.
+        """
+        self.parts.reader(method)
+        return [one for batch in self.parts.read(images) for one in batch.captions(method, decoding, beams)]
+
+    def attention(self, images: Images) -> list[list[tuple[str, np.ndarray]]]:
+        """For each image, the transformer's first three sentences, each with a square map of where it looked.
+
+        Args:
+            images: Upright patches.
+        """
+        return [
+            maps
+            for batch in self.parts.read(images)
+            for maps in self.parts.captioner.attention(batch.view_codes, batch.captions("transformer"))
+        ]
+
+    def encode(self, images: Images) -> np.ndarray:
+        """Integer codes, (n, 16, 16).
+
+        Args:
+            images: Patches.
+        """
+        return self.parts.collect(images, lambda batch: batch.codes)
+
+    def decode(self, codes: np.ndarray) -> np.ndarray:
+        """uint8 images, (n, 256, 256, 3). With the stage "prior" they show cells, which are made up.
+
+        Args:
+            codes: Integers, (n, rows, columns), as from `encode`.
+        """
+        return self.parts.decoder.pictures(codes)
+
+    def reconstruct(self, images: Images) -> np.ndarray:
+        """uint8 images, (n, 256, 256, 3), from the finest codes that the model has.
+
+        Args:
+            images: Patches.
+        """
+        return self.parts.collect(images, Batch.reconstructions)
+
+    def embed(self, images: Images) -> np.ndarray:
+        """The latent vectors w, (n, 512). With a frozen encoder, the mean of its standardised features.
+
+        Args:
+            images: Patches.
+        """
+        return self.parts.collect(images, lambda batch: batch.w)
+
+    def render(self, w: np.ndarray) -> np.ndarray:
+        """uint8 images, (n, 256, 256, 3), through the quantizer and `decode`.
+
+        Args:
+            w: Latent vectors, (n, 512).
+        """
+        return self.decode(self.parts.latent_space.codes(w))
+
+    def concept_scores(self, images: Images) -> pd.DataFrame:
+        """A row for each image and a column for each concept. Higher means more of it; 0 is the classifier's
+        boundary, and the unit is the standard deviation over the training images.
+
+        Args:
+            images: Upright patches.
+        """
+        return self.parts.concepts.scores(self.embed(images))
+
+    def edit(self, image: ImageLike, concept: str | Mapping[str, float], amount: float = 2.0) -> Edit:
+        """Move an image along concepts, and caption it again.
+
+        With the stage "prior", the picture keeps the patch's own pixels wherever the move changes nothing.
+
+        Args:
+            image: One upright patch.
+            concept: A concept's name, or several names, each with its own amount.
+            amount: For one name, in standard deviations of its score.
+
+        Example:
+            >>> edit = sc.load().edit("patch.png", {"dysplasia": 2, "inflammation": -1})
+            >>> edit.image.shape
+            (256, 256, 3)
+        """
+        move = self.parts.concepts.move(concept if isinstance(concept, Mapping) else {concept: amount})
+        (picture, baseline), captions = edited(self.parts.read_one(image), 0, np.outer([1, 0], move))
+        after, before = captions or (None, None)
+        return Edit(picture, after, baseline, before)
+
+    def draw(self, caption: str, n: int = 4, seed: int = 0) -> np.ndarray:
+        """Generated patches that show what a caption says: uint8, (n, 256, 256, 3). They are not tissue.
+
+        Args:
+            caption: Sentences of the vocabulary. Layers that it leaves out are free.
+            n: How many, up to 1,000.
+            seed: The same one gives the same pictures.
+
+        Example:
+            >>> sc.load().draw("The epidermis shows severe dysplasia.", n=2).shape
+            (2, 256, 256, 3)
+        """
+        return self.decode(self.parts.drawing.codes(caption, n, seed))
+
+    def similar(self, image: ImageLike, among: PathLike, k: int = 10) -> pd.DataFrame:
+        """The nearest patches of a manifest, nearest first, with `image`, `slide`, their place and `distance`.
+
+        From an image the distance is that between the two w. From a caption it is minus the logarithm of the
+        model's probability of its findings; the manifest's own captions play no part. What the model makes of
+        the patches is kept in the user's cache folder for the next query.
+
+        Args:
+            image: One patch, or a caption in the vocabulary, whole or in part.
+            among: A manifest.
+            k: How many.
+
+        Example:
+            >>> sc.load().similar("The dermis shows inflammation.", among="data/manifest.csv", k=3).shape
+            (3, 5)
+        """
+        return nearest(self.parts, image, among, k)
+
+    def interpolate(self, image_a: ImageLike, image_b: ImageLike, steps: int = 8) -> np.ndarray:
+        """uint8 images, (steps, 256, 256, 3), on the straight line through w from one image to another.
+
+        Args:
+            image_a, image_b: The patches at its ends.
+            steps: How many, ends included.
+        """
+        if steps < 2:
+            raise InputError(f"An interpolation needs at least 2 steps, not {steps}.")
+        return self.render(
+            np.linspace(self.parts.read_one(image_a).w[0], self.parts.read_one(image_b).w[0], steps)
+        )
+
+    def add_concept(self, name: str, positive: Images, negative: Images) -> None:
+        """Define a concept by examples. Its unit is the standard deviation over them. `save` keeps it.
+
+        Args:
+            name: A new one.
+            positive, negative: Images that show it, and images that do not: `concepts.min_examples` of each.
+        """
+        known = self.parts.concepts if "concepts" in self.stages else Concepts({})
+        if name in known:
+            raise InputError(f"The model has a concept '{name}' already. Choose another name.")
+        groups, least = [as_sequence(negative), as_sequence(positive)], self.settings.concepts.min_examples
+        if min(map(len, groups)) < least:
+            raise InputError(f"A concept needs at least {least} positive and {least} negative images.")
+        classes = np.repeat([0, 1], [len(group) for group in groups])
+        added = fit_concept(
+            Labelled(self.embed([*groups[0], *groups[1]]), classes), self.settings.concepts.direction
+        )
+        self.parts.set_concepts(Concepts({**known, name: added}))
+
+
+def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Model:
+    """Open a model. No code is run from it.
+
+    Args:
+        path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
+            from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption;
+            "shipped-1" is that of the first release, and "shipped-2" will always be the present one.
+        encoder: For a model that was trained with one, as for `train`. Another is refused. It can be left out
+            if it is a download that this machine has, or a file of the same name beside or above the images.
+
+    Example:
+        >>> sc.load("run/model")
+        <skincaption.Model for ... px: vqgan, ...>
+    """
+    bundle = read_bundle(model_folder(path))
+    if encoder is None:
+        return Model(bundle)
+    if "encoder" not in bundle.stages:
+        raise InputError("This model was not trained with an encoder, so it cannot use one.")
+    model = Model(bundle, Encoder(encoder, bundle.settings))
+    _ = model.parts.encoder  # refuses another now, and not at the first image
+    return model
+
+
+def as_model(model: Model | PathLike | None) -> Model:
+    return model if isinstance(model, Model) else load(model)

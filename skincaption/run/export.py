@@ -1,0 +1,201 @@
+"""`skincaption.export`: a model as a SavedModel that runs with TensorFlow alone."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.layers._backend import Tensor
+from skincaption.model import Model, as_model
+from skincaption.models.sentences import FREE
+from skincaption.stages.captioning import Captioner
+from skincaption.stages.drawing import Drawing
+from skincaption.stages.parts import Parts
+from skincaption.store.bundle import write_bundle
+from skincaption.store.locations import WITHIN_EXPORT
+from skincaption.text.tokenizer import SPACING
+from skincaption.text.tokens import END
+
+Endpoint = tuple[Callable[[Tensor], Tensor], tf.TensorSpec]
+_IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, "images")
+_CAPTIONS = tf.TensorSpec((None,), tf.string, "captions")
+_OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+
+
+def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
+    """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
+
+    They are `caption`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and `concept_scores`.
+
+    Args:
+        out: A new or empty folder, or that of an earlier export, which is replaced.
+        model: A `Model`, or a name for `load`. By default the shipped one.
+
+    Example:
+        >>> import tensorflow as tf
+        >>> saved = tf.saved_model.load(sc.export("saved", "run/model"))
+        >>> saved.caption(np.full((2, 300, 400, 3), 200, np.uint8)).shape
+        TensorShape([2])
+    """
+    folder = Path(out)
+    present = {file.name for file in folder.glob("*")}
+    if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
+        raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
+    parts = as_model(model).parts
+    if "encoder" in parts:
+        parts.bundle.stage("vqgan")
+    bundle = parts.current()
+    module, graphs, endpoints = tf.Module(), {}, _endpoints(parts)
+    if not endpoints:
+        raise InputError("This model reads no images. Train the stage vqgan or alignment first.")
+    for name, (function, spec) in endpoints.items():
+        setattr(module, name, graph := tf.function(partial(function), [spec], autograph=False))
+        graphs[name] = graph.get_concrete_function()
+    module.weights = list({id(one): one for graph in graphs.values() for one in graph.variables}.values())
+    if "concept_scores" in endpoints:
+        module.concept_names = tf.Variable(list(parts.concepts), trainable=False)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as scratch:
+        signatures = graphs | {"serving_default": next(iter(graphs.values()))}
+        tf.saved_model.save(module, scratch, signatures)
+        write_bundle(bundle, Path(scratch) / WITHIN_EXPORT)
+        for name in present - {"saved_model.pb", "fingerprint.pb"}:
+            shutil.rmtree(folder / name)
+        shutil.copytree(scratch, folder, dirs_exist_ok=True)
+    return folder
+
+
+def _endpoints(parts: Parts) -> dict[str, Endpoint]:
+    settings, endpoints = parts.settings, dict[str, Endpoint]()
+
+    def features(images: Tensor) -> Tensor:
+        return parts.codes.features(_fitted(images, settings.data.image_size))
+
+    def encode(images: Tensor) -> Tensor:
+        return parts.codes.quantize(features(images))
+
+    def decode(codes: Tensor) -> Tensor:
+        return _as_bytes((parts.decoder.decode(codes) + 1) * 127.5)
+
+    def view_codes(images: Tensor) -> Tensor:
+        seen = parts.views(_fitted(images, settings.data.image_size))
+        return tf.stack([parts.caption_codes(view) for view in seen], axis=1)
+
+    def reconstruct(images: Tensor) -> Tensor:
+        codes = parts.fine if "fine" in parts else parts.codes
+        return _as_bytes((codes.decode(codes.encode(_fitted(images, settings.data.image_size))) + 1) * 127.5)
+
+    def embed(images: Tensor) -> Tensor:
+        return parts.latent_space.embed(features(images))
+
+    def text_codes(images: Tensor) -> Tensor:
+        alignment = settings.alignment
+        if alignment.source == "vqgan":
+            return parts.alignment.text_codes(features(images))
+        crops = _fitted(images, alignment.load_size)[:, alignment.centre, alignment.centre]
+        return parts.alignment.text_codes(crops)
+
+    if "captioner" in parts:
+        endpoints["caption"] = (
+            (lambda images: _transformer_captions(parts.captioner, view_codes(images))),
+            _IMAGES,
+        )
+    elif "alignment" in parts:
+        space = parts.text_space
+        endpoints["caption"] = (
+            lambda images: _as_text(space.network.generate(text_codes(images)), space.tokenizer.tokens),
+            _IMAGES,
+        )
+    if "vqgan" in parts:
+        endpoints["encode"] = encode, _IMAGES
+        endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
+    if "vqgan" in parts or "fine" in parts:
+        endpoints["reconstruct"] = reconstruct, _IMAGES
+    if "drawing" in parts:
+        endpoints["draw"] = (lambda captions: decode(_drawn_codes(parts.drawing, captions))), _CAPTIONS
+    if "features" in parts:
+        endpoints["embed"] = embed, _IMAGES
+        endpoints["render"] = (
+            lambda w: decode(parts.codes.quantize(parts.latent_space.features(w))),
+            tf.TensorSpec((None, settings.features.latent_width), tf.float32, "w"),
+        )
+    if parts.has_concepts:
+        concepts = list(parts.concepts.values())
+        normals, offsets = np.stack([one.normal for one in concepts], 1), [one.offset for one in concepts]
+        endpoints["concept_scores"] = (lambda images: embed(images) @ normals + offsets), _IMAGES
+    return endpoints
+
+
+def _transformer_captions(captioner: Captioner, codes: Tensor) -> Tensor:
+    if captioner.decoding != "vocabulary":
+        return _as_text(captioner.search(codes, captioner.decoding), captioner.tokenizer.tokens)
+    layers = captioner.vocabulary.layers
+    free = tf.ensure_shape(tf.fill((tf.shape(codes)[0], len(layers)), FREE), (None, len(layers)))
+    choices, _ = captioner.choose(codes, free)
+    sentences = [
+        tf.gather([layer.sentence(finding) for finding in layer.findings], choices[:, index])
+        for index, layer in enumerate(layers)
+    ]
+    return tf.strings.join(sentences, " ")
+
+
+def _drawn_codes(drawing: Drawing, captions: Tensor) -> Tensor:
+    """Sentences must be as the vocabulary prints them. The noise follows from the captions and their order."""
+    sentences, contexts = drawing.sentences()
+    stated = tf.stack(
+        [tf.strings.regex_full_match(captions, f"(.* )?{re.escape(one)}( .*)?") for one in sentences], 1
+    )
+    others = tf.strings.regex_replace(captions, "|".join([*map(re.escape, sentences), r"\s"]), "")
+    is_clean = tf.reduce_all(tf.reduce_any(stated, axis=1) & (others == ""))
+    with tf.control_dependencies([tf.debugging.Assert(is_clean, ["Cannot draw these captions:", captions])]):
+        context = tf.matmul(tf.cast(stated, tf.float32), contexts)[:, None, None]
+    side, seed = (
+        drawing.network.stride,
+        tf.strings.to_hash_bucket_fast(tf.strings.reduce_join(captions), 2**24),
+    )
+    noise = tf.random.stateless_uniform((tf.shape(captions)[0], side, side), (seed, 0))
+    return drawing.sample(context, noise)
+
+
+def _as_text(ids: Tensor, tokens: list[str]) -> Tensor:
+    """`Tokenizer.decode` in TensorFlow's own operations."""
+    is_kept = (tf.cumsum(tf.cast(ids == END, tf.int32), axis=1) == 0) & (ids > END) & (ids < len(tokens))
+    spaced = ["", *(f" {token}" for token in tokens[1:])]
+    text = tf.strings.reduce_join(tf.gather(spaced, tf.where(is_kept, ids, 0)), axis=1)
+    for pattern, replacement in SPACING:
+        text = tf.strings.regex_replace(text, pattern.replace(r"\w", r"[\pL\pN_]"), replacement)
+    marked = tf.strings.regex_replace(tf.strings.strip(text), "([.!?]) ", "\\1\n")
+    sentences = tf.strings.split(marked, "\n")
+    first, rest = (
+        tf.strings.substr(sentences, 0, 1, "UTF8_CHAR"),
+        tf.strings.regex_replace(sentences, "^.", "", replace_global=False),
+    )
+    capitalised = tf.strings.join([tf.strings.upper(first, "utf-8"), rest])
+    return tf.strings.reduce_join(capitalised, axis=1, separator=" ")
+
+
+def _fitted(images: Tensor, size: int) -> Tensor:
+    """The central square at `size`, as Pillow makes it: Lanczos across and then down, rounding after each."""
+    height, width = tf.unstack(tf.cast(tf.shape(images)[1:3], tf.float32))
+    side = tf.minimum(height, width)
+    scale = size / side
+    for shape, scales, shifts in (
+        ((tf.shape(images)[1], size), (1.0, scale), (0.0, (side - width) / 2 * scale)),
+        ((size, size), (scale, 1.0), ((side - height) / 2 * scale, 0.0)),
+    ):
+        images = _as_bytes(
+            tf.raw_ops.ScaleAndTranslate(images=images, size=shape, scale=scales, translation=shifts)
+        )
+    return tf.ensure_shape(images, (None, size, size, 3))
+
+
+def _as_bytes(values: Tensor) -> Tensor:
+    return tf.saturate_cast(tf.round(values), tf.uint8)

@@ -1,0 +1,163 @@
+"""A stored model from Keras networks: the inverse of `networks`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import keras
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
+from skincaption.settings.config import resolve_settings
+from skincaption.stages import networks
+from skincaption.stages.captioning import sentence_tokens
+from skincaption.stages.concepts import Concept, Concepts
+from skincaption.stages.parts import ORIGINS
+from skincaption.store.bundle import Bundle, Stage, linked
+from skincaption.text.tokenizer import Tokenizer
+from skincaption.text.vocabulary import Vocabulary
+
+_NOTICE = "For research, not diagnosis. Made from parts, whose training data may not be recorded."
+_CARD = f"# skincaption model\n\n{_NOTICE} Open it with `skincaption.load`.\n"
+
+
+def assemble(
+    vqvae: VQVAE,
+    image_size: int,
+    captioner: CaptionTransformer | None,
+    tokenizer: Tokenizer | None,
+    vocabulary: Vocabulary | None,
+    autoencoder: FeatureAutoencoder | None,
+    concepts: Mapping[str, Concept] | None,
+) -> Bundle:
+    """See `Model.from_parts`."""
+    codes = _config(vqvae, VQVAE, "vqvae")
+    config: dict[str, Any] = {"data": {"image_size": image_size}, "vqgan": _vqgan_settings(codes, image_size)}
+    config["captioner"] = {"fine_filters": None}
+    stages = {"vqgan": Stage(vqvae.get_weights())}
+    if captioner is not None:
+        config["captioner"], stages["captioner"] = _captioner(captioner, tokenizer, vocabulary, codes)
+    elif tokenizer is not None or vocabulary is not None:
+        raise InputError(
+            "A tokenizer or a vocabulary needs its captioner. To train one on a vocabulary, set data.vocabulary."
+        )
+    if autoencoder is not None:
+        sizes = _config(autoencoder, FeatureAutoencoder, "feature_autoencoder")
+        _refuse_misfit("feature_autoencoder", "code_width", sizes["code_width"], codes["code_width"])
+        _refuse_misfit("feature_autoencoder", "grid", sizes["grid"], image_size // vqvae.encoder.stride)
+        config["features"] = {key: sizes[key] for key in networks.AUTOENCODER_KEYS}
+        stages["features"] = Stage(autoencoder.get_weights())
+    if concepts is not None:
+        config["concepts"], stages["concepts"] = _concepts(concepts, autoencoder)
+    origins = [ORIGINS.get(network) for network in (vqvae, captioner, autoencoder) if network is not None]
+    if captioner is not None and (origin := ORIGINS.get(captioner)):
+        _as_in_its_model(origin, config, stages)
+    elif captioner is not None and captioner.cells:
+        progress.note(
+            "This captioner comes without its fine codes, so it will read the VQ-GAN's codes alone."
+        )
+        stages["captioner"] = replace(
+            stages["captioner"], weights=captioner.get_weights()[: -len(captioner.cells.weights)]
+        )
+    settings = resolve_settings("small", config)
+    seen = {
+        split: sorted({image for one in origins if one for image in one.seen[split]})
+        for split in ("train", "validation")
+    }
+    credits = dict.fromkeys(
+        f"\n---\n\nSome parts came from this model:\n\n{one.card}" for one in origins if one and one.card
+    )
+    subjects = {salt: hashes for one in origins if one for salt, hashes in one.subjects.items()}
+    framing = next((one.framing for one in reversed(origins) if one), {})
+    return Bundle(
+        settings, linked(settings, stages), seen, _NOTICE, _CARD + "".join(credits), subjects, framing
+    )
+
+
+def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, Stage]) -> None:
+    """A captioner that was taken out of a model reads images as it did there. Its calibration holds while its
+    weights and the codes are the same."""
+    config["captioner"] = origin.settings.captioner.model_dump()
+    config["data"]["flips"] = origin.settings.data.flips
+    if origin.settings.captions_read_fine_codes:
+        config["fine"], stages["fine"] = origin.settings.fine.model_dump(), origin.stages["fine"]
+    if all(stages[name].digest == origin.stages[name].digest for name in ("vqgan", "captioner")):
+        details = origin.stages["captioner"].details
+        calibration = {key: details.get(key, {}) for key in ("temperatures", "cautions")}
+        stages["captioner"] = replace(
+            stages["captioner"], details={**stages["captioner"].details, **calibration}
+        )
+
+
+def _config(network: keras.Model, kind: type[keras.Model], name: str) -> dict[str, Any]:
+    """A subclass may compute anything, and a model folder holds no code."""
+    if type(network) is not kind:
+        raise InputError(
+            f"{name} must be a skincaption.models.{kind.__name__}, not {type(network).__name__}."
+        )
+    return network.get_config()
+
+
+def _vqgan_settings(codes: Mapping[str, Any], image_size: int) -> dict[str, Any]:
+    """With losses that suit any size, in case it is trained further."""
+    return {key: codes[argument] for argument, key in networks.VQVAE_KEYS.items()} | {
+        "crop_size": None,
+        "perceptual_compares": "features",
+        "l1_pooling": 1,
+        "discriminator_filters": codes["filters"],
+        "discriminator_halvings": 1 if image_size < 64 else 2,
+    }
+
+
+def _captioner(
+    network: CaptionTransformer,
+    tokenizer: Tokenizer | None,
+    given: Vocabulary | None,
+    codes: Mapping[str, Any],
+) -> tuple[dict[str, Any], Stage]:
+    sizes = _config(network, CaptionTransformer, "captioner")
+    if sizes["feature_width"]:
+        raise InputError("This captioner reads a frozen encoder's features, not the codes of a vqvae.")
+    if not isinstance(tokenizer, Tokenizer):
+        raise InputError("A captioner needs its tokenizer, a skincaption.Tokenizer.")
+    _refuse_misfit("captioner", "codebook_size", sizes["codebook_size"], codes["codebook_size"])
+    _refuse_misfit("captioner", "code_width", sizes["code_width"] or codes["code_width"], codes["code_width"])
+    if len(tokenizer.tokens) > sizes["vocabulary_size"]:
+        raise InputError(
+            f"The tokenizer has {len(tokenizer.tokens)} tokens, but the captioner only {sizes['vocabulary_size']}."
+        )
+    vocabulary = given or Vocabulary.load()
+    sentences = sentence_tokens(tokenizer, vocabulary)
+    if sentences is None and given is not None:
+        raise InputError(
+            "The tokenizer lacks words of the vocabulary. For free text, leave the vocabulary out."
+        )
+    settings = {key: sizes[key] for key in (*networks.CAPTIONER_KEYS, "vocabulary_size")}
+    settings |= {
+        "embed_codebook": sizes["code_width"] is not None,
+        "standard_stain": False,
+        "mirror": False,
+        "fine_filters": None,
+    }
+    text = {"tokens": tokenizer.tokens, "vocabulary": vocabulary.model_dump(mode="json")}
+    return settings, Stage(network.get_weights(), text | {"sentences": sentences or []})
+
+
+def _concepts(
+    concepts: Mapping[str, Concept], autoencoder: FeatureAutoencoder | None
+) -> tuple[dict[str, Any], Stage]:
+    if autoencoder is None:
+        raise InputError("Concepts need the feature_autoencoder in whose latent space they lie.")
+    shape = (autoencoder.latent_width,)
+    for name, concept in concepts.items():
+        if not isinstance(concept, Concept) or not concept.normal.shape == concept.direction.shape == shape:
+            raise InputError(f"'{name}' must be a skincaption.Concept with vectors of shape {shape}.")
+    definitions = concepts.definitions if isinstance(concepts, Concepts) else {}
+    stage = Stage(Concepts(concepts).weights, {"names": list(concepts), "from_findings": list(definitions)})
+    return {"define": {name: one.model_dump() for name, one in definitions.items()}}, stage
+
+
+def _refuse_misfit(part: str, size: str, given: int, needed: int) -> None:
+    if given != needed:
+        raise InputError(f"The {part}'s {size} is {given}, but the vqvae gives {needed}.")

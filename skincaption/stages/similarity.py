@@ -1,0 +1,90 @@
+"""The patches of a manifest that are nearest to an image or a caption."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import platformdirs
+from PIL import Image
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError, ModelError
+from skincaption.core.files import PathLike
+from skincaption.data.images import ImageLike
+from skincaption.data.manifest import read_manifest
+from skincaption.stages.parts import Batch, Parts
+from skincaption.store.bundle import read_weights, write_weights
+
+_PLACE = ("x", "y", "position_um")
+
+
+def nearest(parts: Parts, query: ImageLike, among: PathLike, count: int) -> pd.DataFrame:
+    """See `Model.similar`."""
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"k must be a whole number from 1, not {count}.")
+    if isinstance(query, str) and not _is_path(query):
+        stage, (describe, distances) = "captioner", _from_caption(parts, query)
+    else:
+        w = parts.read_one(query).w
+        stage, describe, distances = (
+            parts.w_stage,
+            lambda batch: batch.w,
+            lambda rows: np.linalg.norm(rows - w, axis=1),
+        )
+    rows = read_manifest(among, parts.vocabulary).rows
+    place = {name: pd.to_numeric(rows[name], errors="coerce") for name in _PLACE if name in rows}
+    table = rows[["image", "slide"]].assign(
+        **place,
+        caption=rows["caption"],
+        path=rows["path"],
+        distance=distances(_remembered(parts, stage, Path(among), rows, describe)),
+    )
+    return table.sort_values("distance", kind="stable").head(count).reset_index(drop=True)
+
+
+def _is_path(text: str) -> bool:
+    has_suffix = Path(text).suffix.lower() in Image.registered_extensions()
+    return has_suffix or os.path.isfile(text)  # noqa: PTH113  Path raises an error for a long caption
+
+
+def _from_caption(
+    parts: Parts, caption: str
+) -> tuple[Callable[[Batch], np.ndarray], Callable[[np.ndarray], np.ndarray]]:
+    """Each image's probability of every finding, and from those minus the log probability of the stated ones."""
+    if not parts.captioner.is_controlled:
+        raise InputError("This model learnt free text, so it can search by an image but not by a caption.")
+    every = [(layer.name, finding) for layer in parts.vocabulary.layers for finding in layer.findings]
+    wanted = [every.index(stated) for stated in parts.vocabulary.stated_in(caption).items()]
+
+    def probabilities(batch: Batch) -> np.ndarray:
+        captions = parts.captioner.caption(batch.view_codes, "vocabulary")
+        return np.array([[one.probabilities[layer][finding] for layer, finding in every] for one in captions])
+
+    return probabilities, lambda rows: -np.log(rows[:, wanted]).sum(axis=1)
+
+
+def _remembered(
+    parts: Parts, stage: str, manifest: Path, rows: pd.DataFrame, describe: Callable[[Batch], np.ndarray]
+) -> np.ndarray:
+    """Kept by the images' content and the model's, so that a changed image or model never meets a stale row."""
+    bundle = parts.current()
+    key = f"{manifest.resolve()} {bundle.stage(stage).record()} {bundle.settings}"
+    path = (
+        platformdirs.user_cache_path("skincaption")
+        / f"similar-{hashlib.sha256(key.encode()).hexdigest()[:20]}.npz"
+    )
+    known: dict[str, np.ndarray] = {}
+    with suppress(ModelError):
+        known = dict(zip(*read_weights(path), strict=True))
+    if len(new := rows[~rows["digest"].isin(known)].drop_duplicates("digest")):
+        batches = progress.track(parts.read(list(new["path"])), "Reading", -(-len(new) // parts.batch_size))
+        known |= zip(new["digest"], np.concatenate([describe(batch) for batch in batches]), strict=True)
+    vectors = np.stack([known[digest] for digest in rows["digest"]])
+    if len(new):
+        with suppress(OSError):  # a read-only home only makes the next query slower
+            write_weights([rows["digest"].to_numpy(str), vectors], path)
+    return vectors

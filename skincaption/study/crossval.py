@@ -1,0 +1,149 @@
+"""`skincaption.crossval`: every captioned image, judged by a model that never met its patient."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from skincaption.core import files, progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.data.folds import folds_of, splits_for
+from skincaption.data.manifest import Manifest
+from skincaption.model import Model
+from skincaption.run.check import check_with
+from skincaption.run.folder import RunFolder
+from skincaption.run.forecast import announce
+from skincaption.run.request import Request, read_request
+from skincaption.run.runner import Runner
+from skincaption.stages.encoders import EncoderLike
+from skincaption.store.stages import STAGES, ancestors
+from skincaption.study.evaluate import FORMAT_VERSION, Evaluation, write_evaluation
+from skincaption.study.evaluate.captions import caption_scores, prediction_table
+from skincaption.study.evaluate.predictions import Predictions, add_baselines, predict
+from skincaption.study.evaluate.selection import cautions, seen_by
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_READERS = {"captioner": "transformer", "alignment": "arae"}
+
+
+def crossval(
+    manifest: PathLike,
+    out: PathLike,
+    folds: int = 5,
+    preset: str | None = None,
+    config: PathLike | Mapping[str, Any] | None = None,
+    stages: Sequence[str] | str | None = None,
+    seed: int | None = None,
+    strategy: "tf.distribute.Strategy | None" = None,
+    start_from: Model | PathLike | None = None,
+    encoder: EncoderLike | None = None,
+) -> Evaluation:
+    """Train without each fold in turn, and score the pooled predictions. Calling it again resumes.
+
+    Args:
+        manifest: Images and captions. All rows take part: a `split` column is ignored.
+        out: A folder for each fold's run, the scores and `predictions.csv`.
+        folds: How many. They hold whole patients, else slides, and are balanced by finding. The setting
+            `data.split_seed` decides them, so other models get the same ones.
+        stages: By default the captioner, and what it learns from if `start_from` lacks that.
+        preset, config, seed, strategy, start_from, encoder: As for `train`.
+
+    Example:
+        >>> def colours(images):
+        ...     return images.reshape(len(images), 4, -1, 3).mean(axis=2).reshape(len(images), 12)
+        >>> scores = sc.crossval("data/manifest.csv", "folds", 2, "tiny", {"captioner": {"epochs": 1}}, encoder=colours)
+        >>> scores.predictions["fold"].value_counts().to_dict()
+        {1: 30, 2: 30}
+    """
+    folder = Path(out)
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / "fold-1").is_dir()):
+        raise InputError(f"{folder} holds other files. Choose a new or empty folder.")
+    request = read_request(
+        RunFolder(folder / "fold-1").origin(), preset, config, stages, seed, start_from, encoder
+    )
+    request = replace(request, stages=request.stages or _default_stages(request))
+    if not set(request.stages or ()) & set(_READERS):
+        raise InputError("Cross-validation scores captions. Add 'captioner' or 'alignment' to the stages.")
+    data, split_seed = (
+        check_with(manifest, request.settings, request.vocabulary, keep_splits=False),
+        request.settings.data.split_seed,
+    )
+    numbers = folds_of(data, folds, split_seed)
+    splits = [
+        replace(data, rows=data.rows.assign(split=splits_for(data, numbers, fold, split_seed)))
+        for fold in range(1, folds + 1)
+    ]
+    wanted = [request.stages_for(split) for split in splits][0]  # noqa: RUF015  each fold is checked first
+    announce(splits[0], request, wanted)
+
+    tested, parts = [], []
+    for fold, split in enumerate(splits, 1):
+        progress.note(f"Fold {fold} of {folds}")
+        run = folder / f"fold-{fold}"
+        model = Model(Runner(run, request, split, strategy, folder / "cache").train(wanted), request.encoder)
+        tested.append(
+            split.rows.query("split == 'test' and caption != ''").sort_values("image").assign(fold=fold)
+        )
+        parts.append(
+            _predictions(
+                model, split, tested[-1], [_READERS[name] for name in wanted if name in _READERS], run
+            )
+        )
+    shutil.rmtree(folder / "cache", ignore_errors=True)
+
+    rows, pooled = pd.concat(tested), Predictions.joined(parts)
+    results = {
+        "format_version": FORMAT_VERSION,
+        "split": "all",
+        "folds": folds,
+        "n": len(rows),
+        "groups": rows["group"].nunique(),
+        "notes": _notes(data, rows, request),
+        "captions": caption_scores(data, rows, pooled),
+    } | dict.fromkeys(("comparison", "images", "generated", "concepts"))
+    evaluation = Evaluation(
+        results, prediction_table(data, rows, pooled).assign(fold=rows["fold"].to_numpy())
+    )
+    write_evaluation(evaluation, folder)
+    return evaluation
+
+
+def _default_stages(request: Request) -> list[str]:
+    needed = ancestors(["captioner"], request.settings) - set(request.start.stages if request.start else ())
+    return [name for name in STAGES if name in {*needed, "captioner"}]
+
+
+def _predictions(
+    model: Model, manifest: Manifest, rows: pd.DataFrame, methods: list[str], run: Path
+) -> Predictions:
+    """Kept with what they were made from, so that a rerun reads only new images or with a new model."""
+    path, stages = run / "predictions.json", model.parts.bundle.stages
+    source = [[stage.digest for stage in stages.values()], methods, list(rows["digest"])]
+    if path.exists() and (kept := json.loads(path.read_text("utf-8")))["source"] == source:
+        return Predictions(**kept["predictions"])
+    predictions = predict(model, manifest, rows, methods)
+    add_baselines(
+        predictions,
+        model,
+        manifest,
+        rows,
+        manifest.rows.query("split != 'test' and caption != ''").sort_values("image"),
+    )
+    files.write_text(path, json.dumps({"source": source, "predictions": asdict(predictions)}))
+    return predictions
+
+
+def _notes(manifest: Manifest, rows: pd.DataFrame, request: Request) -> list[str]:
+    notes = [warning for warning in manifest.warnings if "too high" in warning]
+    if request.start and (seen := seen_by([request.start], manifest.rows)[rows.index].sum()):
+        notes.append(
+            f"the model to start from was trained or chosen on the slides of {seen} images, so these figures flatter"
+        )
+    return [*notes, *cautions(rows)]

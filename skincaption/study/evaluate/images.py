@@ -1,0 +1,92 @@
+"""Reconstructions: from the fine codes, from the VQ-GAN alone, and through the feature autoencoder."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from skincaption.core import progress
+from skincaption.core.errors import InputError
+from skincaption.core.files import PathLike
+from skincaption.layers._backend import Tensor, in_graph, through
+from skincaption.losses.backbones import image_vectors, keras_application
+from skincaption.metrics import frechet_distance, kernel_distance
+from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
+from skincaption.model import Model
+from skincaption.study.evaluate.selection import Selection
+from skincaption.training.trainer import network_pixels
+
+_INCEPTION_SIZE = (299, 299)
+
+
+class FeatureNetwork:
+    """What turns uint8 images into the vectors whose distributions are compared."""
+
+    def __init__(self, name: str, weights_file: PathLike | None) -> None:
+        if weights_file is not None and name != "inception":
+            raise InputError("A features weights file is for the features 'inception'. Choose those too.")
+        self.is_inception = name == "inception"
+        self.extract: Callable[[np.ndarray], Tensor]
+        if name == "texture":
+            self.description, self.extract = "colour and texture statistics", texture_statistics
+        elif self.is_inception:
+            network = keras_application(keras.applications.InceptionV3, name, weights_file, pooling="avg")
+            self.description = f"Keras InceptionV3, weights: {weights_file or 'ImageNet'}"
+            self.extract = in_graph(
+                lambda batch: through([network], ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
+            )
+        elif name.startswith("hf://") or "/" in name:
+            vectors = image_vectors(name)
+            self.description = f"{name}, last block"
+            self.extract = in_graph(lambda batch: vectors(network_pixels(batch)))
+        else:
+            raise InputError(
+                f"There are no features '{name}'. Choose texture, inception, or a hub name (hf://...)."
+            )
+
+
+def evaluate_images(model: Model, selection: Selection, network: FeatureNetwork) -> dict[str, Any]:
+    """The paper measures its FID on the training images, so those are given beside the chosen split."""
+    names = dict.fromkeys(name for name in (selection.split, "train") if name in selection.splits)
+    return {
+        "features": network.description,
+        "is_fid": network.is_inception,
+        "codebook_size": model.settings.vqgan.codebook_size,
+        "splits": {
+            name: _measure(model, selection.splits[name], network, pixel_scores=name == selection.split)
+            for name in names
+        },
+    }
+
+
+def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_scores: bool) -> dict[str, Any]:
+    counts: dict[str, np.ndarray] = {}
+    vectors: dict[str, list[np.ndarray]] = defaultdict(list)
+    scores: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    batches = model.parts.read(list(rows["path"]))
+    for batch in progress.track(batches, "Reconstructing", -(-len(rows) // model.parts.batch_size)):
+        originals = batch.pixels
+        vectors["originals"].append(np.asarray(network.extract(originals)))
+        for route, (stage, codes) in batch.routes().items():
+            copies = stage.pictures(codes)
+            counts[route] = counts.get(route, 0) + np.bincount(codes.ravel(), minlength=len(stage.vectors))
+            vectors[route].append(np.asarray(network.extract(copies)))
+            if pixel_scores:
+                scores[route].append(pd.DataFrame(fidelity(originals, copies)))
+
+    results, real = {}, np.concatenate(vectors["originals"])
+    for route in counts:
+        made = np.concatenate(vectors[route])
+        results[route] = {
+            "n": len(rows),
+            "frechet_distance": frechet_distance(real, made) if len(rows) > 1 else None,
+            "kernel_distance": kernel_distance(real, made, paired=True) if len(rows) > 1 else None,
+            **(pd.concat(scores[route]).mean().to_dict() if pixel_scores else {}),
+            "codebook_size": len(counts[route]),
+            **code_usage(counts[route]),
+        }
+    return results

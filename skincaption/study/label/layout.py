@@ -1,0 +1,88 @@
+"""The order of the patches, which of them join, and where they lie on their slide."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from skincaption.study.lengths import numbers
+
+_Points = list[tuple[FiniteFloat, FiniteFloat]]
+
+
+class _Place(BaseModel):
+    stretch: _Points
+    corners: _Points
+
+
+class _Map(BaseModel):
+    """What `slides.patches.maps` writes."""
+
+    format_version: Literal[1]
+    picture: str
+    size: tuple[FiniteFloat, FiniteFloat]
+    lines: list[_Points]
+    places: dict[str, _Place]
+
+
+def in_order(rows: pd.DataFrame) -> pd.DataFrame:
+    """Slide by slide along the epidermis, however the table has been sorted. Without positions, as it stands."""
+    keys = {"slide": pd.factorize(rows["slide"])[0], "line": numbers(rows, "line")}
+    order = pd.DataFrame(keys | {"position": numbers(rows, "position_um")}, index=rows.index)
+    return rows.loc[order.sort_values(list(order)).index]
+
+
+def page_slides(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """`share` is how much of a patch's width its neighbours leave to it."""
+    slides, lines = rows["slide"], numbers(rows, "line").fillna(0)
+    along = numbers(rows, "position_um").groupby([slides, lines]).diff()
+    steps = along.fillna(np.hypot(*(numbers(rows, axis).groupby(slides).diff() for axis in "xy")))
+    is_far = steps > 1.6 * steps.groupby(slides).transform("median")
+    shares = (along / numbers(rows, "field_um")).groupby(slides).median().fillna(1).clip(0.02, 1)
+    patches = pd.DataFrame(
+        {
+            "name": rows["image"],
+            "afterGap": is_far | (lines.groupby(slides).diff().fillna(0) != 0),
+            "doubtful": rows["doubtful"] == "yes" if "doubtful" in rows else False,
+        }
+    )
+    by_slide: dict[str, list[Any]] = {}
+    for slide, patch in zip(slides, patches.to_dict("records"), strict=True):
+        by_slide.setdefault(slide, []).append(patch)
+    return [{"name": name, "share": shares[name], "patches": own} for name, own in by_slide.items()]
+
+
+def slide_map(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
+    """One slide's picture, with a place or None for each row. Without a picture, the points alone."""
+    points = np.column_stack([numbers(rows, "x"), numbers(rows, "y")])
+    if not (is_placed := ~np.isnan(points).any(axis=1)).any():
+        return {}
+    if saved := _saved_map(folder, rows["slide"].iloc[0]):
+        places = [saved.places.get(f"{x:.0f},{y:.0f}") for x, y in points]
+        return saved.model_dump(include={"picture", "size", "lines"}) | {
+            "places": [
+                place and place.model_dump() | {"angle": angle}
+                for place, angle in zip(places, numbers(rows, "angle").fillna(0), strict=True)
+            ]
+        }
+    margin = max(0.05 * np.ptp(points[is_placed], axis=0).max(), 100)
+    points += margin - np.nanmin(points, axis=0)
+    return {
+        "size": (points[is_placed].max(axis=0) + margin).tolist(),
+        "places": [
+            {"stretch": [point.tolist()] * 2} if placed else None
+            for point, placed in zip(points, is_placed, strict=True)
+        ],
+    }
+
+
+def _saved_map(folder: Path, slide: str) -> _Map | None:
+    """Found in the listing, since a slide's name is the user's text and must not be taken for a path."""
+    for path in (path for path in folder.glob("maps/*.json") if path.stem == slide):
+        try:
+            return _Map.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            break
+    return None

@@ -1,0 +1,110 @@
+"""What the page can ask for. No route takes a path: images and slides go by their names in the manifest."""
+
+import hashlib
+import io
+from typing import Any
+
+from flask import Flask, Response, abort, request
+from PIL import Image
+from pydantic import BaseModel, ValidationError
+
+from skincaption.core.errors import InputError
+from skincaption.data.images import read_image
+from skincaption.study.label.journal import Change
+from skincaption.study.label.keys import finding_keys
+from skincaption.study.label.layout import page_slides, slide_map
+from skincaption.study.label.manifest import LiveManifest, Snapshot
+from skincaption.study.label.rows import MAX_TEXT
+from skincaption.study.label.suggestions import Suggester
+from skincaption.study.viewer.colours import finding_colours
+from skincaption.study.viewer.template import render
+
+_SCRIPTS = (
+    *("outbox.js", "labels.js", "suggestions.js", "editing.js"),
+    *("palette.js", "typing.js", "counts.js", "alerts.js", "keyboard.js", "page.js"),
+)
+_SIDE_PX = 1024
+
+
+class _Sync(BaseModel):
+    version: str
+    changes: list[Change]
+
+
+def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.config["MAX_CONTENT_LENGTH"] = 64 * 2**20
+
+    @app.get("/<token>/")
+    def page() -> str:
+        return render(__package__, _SCRIPTS, _page_data(manifest), title=manifest.path.resolve().parent.name)
+
+    @app.post("/<token>/sync")
+    def sync() -> dict[str, Any]:
+        asked = _Sync.model_validate_json(request.get_data())
+        refused = manifest.apply(asked.changes) if asked.changes else []
+        now = manifest.snapshot()
+        return {"refused": refused, "state": _state(now) if now.version != asked.version else None}
+
+    @app.get("/<token>/suggestions")
+    def suggestions() -> dict[str, Any]:
+        latest = suggester.ask(request.args.get("near", 0, int))
+        return {} if str(latest["version"]) == request.args.get("version") else latest
+
+    @app.get("/<token>/map")
+    def map_() -> dict[str, Any]:
+        rows = manifest.snapshot().rows
+        return slide_map(manifest.path.parent, rows[rows["slide"] == request.args["slide"]])
+
+    @app.get("/<token>/image")
+    def image() -> Response:
+        """Decoded and encoded again, so that TIFF shows, and a file that is no picture is never sent."""
+        if (name := request.args["name"]) not in manifest.images:
+            abort(404)
+        picture = Image.fromarray(read_image(manifest.image_path(name)))
+        picture.thumbnail((_SIDE_PX, _SIDE_PX))
+        picture.save(buffer := io.BytesIO(), "jpeg", quality=95, subsampling=0)
+        return Response(buffer.getvalue(), 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+
+    @app.errorhandler(InputError)
+    def explain(error: InputError) -> Response:
+        return Response(str(error), 409, mimetype="text/plain")
+
+    @app.errorhandler(ValidationError)
+    def refuse(error: ValidationError) -> Response:
+        return Response(str(error), 400, mimetype="text/plain")
+
+    return app
+
+
+def _page_data(manifest: LiveManifest) -> dict[str, Any]:
+    now, layers = manifest.snapshot(), manifest.vocabulary.layers
+    return {
+        "id": hashlib.sha256(bytes(manifest.path.resolve())).hexdigest()[:16],
+        "file": str(manifest.path),
+        "longestText": MAX_TEXT,
+        "fields": manifest.form.fields,
+        "layers": [
+            {
+                "name": layer.name,
+                "terms": list(layer.terms),
+                "modifiers": layer.modifiers,
+                "findings": list(layer.findings.items()),
+                "colours": finding_colours(layer),
+                "keys": keys,
+            }
+            for layer, keys in zip(layers, finding_keys(layers), strict=True)
+        ],
+        "slides": page_slides(now.rows),
+        "state": _state(now),
+    }
+
+
+def _state(now: Snapshot) -> dict[str, Any]:
+    return {
+        "version": now.version,
+        "layout": now.layout,
+        "labels": now.labels,
+        "overwritten": now.overwritten,
+        "unchecked": now.unchecked,
+    }

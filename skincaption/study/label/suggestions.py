@@ -1,0 +1,145 @@
+"""Suggestions, worked out in the background. TensorFlow is not loaded until the page asks for some."""
+
+import atexit
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from skincaption.core.errors import InputError
+from skincaption.study.label import learner
+from skincaption.study.label.manifest import LiveManifest, Snapshot
+from skincaption.study.label.opinions import Opinion, embeddings, opinions, recorded
+from skincaption.study.label.rows import REJECTED
+from skincaption.text.vocabulary import TissueLayer
+
+if TYPE_CHECKING:
+    from skincaption.model import Model
+
+_BATCH = 8
+_REST_S = 0.2
+
+
+class Suggester:
+    """Reads the patches near the chosen one first, and the confirmed ones, which it learns from."""
+
+    def __init__(self, manifest: LiveManifest, model: "Model | Path", prefers_recorded: bool) -> None:
+        self._manifest, self._model, self._prefers_recorded = manifest, model, prefers_recorded
+        self._features: dict[str, np.ndarray] = {}
+        self._opinions: dict[str, Opinion] = {}
+        self._tried: set[str] = set()
+        self._near = 0
+        self._latest: dict[str, Any] = {"version": 0, "status": "Loading the model"}
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._starting, self._stopping = threading.Lock(), threading.Event()
+
+    def ask(self, near: int) -> dict[str, Any]:
+        """The latest: `findings` and `margins` have a list for each layer, in the order of `layout`."""
+        self._near = near
+        with self._starting:
+            if self._thread.ident is None:
+                atexit.register(self.stop)  # TensorFlow aborts if Python ends while it computes
+                self._thread.start()
+        return self._latest
+
+    def stop(self) -> None:
+        self._stopping.set()
+        atexit.unregister(self.stop)
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def _work(self) -> None:
+        try:
+            self._opinions = recorded(self._manifest.snapshot().rows, self._manifest.form)
+            self._publish(self._manifest.snapshot())
+            self._keep_up()
+        except Exception as error:  # whatever the model's fault, labelling goes on, and the page says why
+            self._latest = self._latest | {"version": -1, "status": f"The model has stopped: {error}"}
+
+    def _keep_up(self) -> None:
+        from skincaption.model import as_model
+
+        model, published, learning_s = as_model(self._model), None, 0.0
+        while not self._stopping.is_set():
+            try:
+                now = self._manifest.snapshot()
+            except InputError:  # a spreadsheet may be half way through saving it
+                self._stopping.wait(_REST_S)
+                continue
+            until = time.monotonic() + 2 * learning_s
+            while self._read_some(model, now) and time.monotonic() < until and not self._stopping.is_set():
+                pass
+            if published == (published := (now.version, len(self._tried))):
+                self._stopping.wait(_REST_S)
+                continue
+            start = time.monotonic()
+            self._publish(now)
+            learning_s = min(time.monotonic() - start, 2)
+
+    def _read_some(self, model: "Model", now: Snapshot) -> bool:
+        images, layers = now.rows["image"].tolist(), len(self._manifest.vocabulary.layers)
+        unread = [at for at, image in enumerate(images) if image not in self._tried]
+        unread.sort(key=lambda at: at - self._near if at >= self._near else 4 * (self._near - at))
+        confirmed = [at for at in unread if any(now.labels[at][:layers])][: _BATCH // 2]
+        batch = [images[at] for at in list(dict.fromkeys([*confirmed, *unread[:_BATCH]]))[:_BATCH]]
+        paths = {image: self._manifest.image_path(image) for image in batch}
+
+        features = embeddings(model, list(paths.values()))
+        readable = {image: path for image, path in paths.items() if path in features}
+        self._features |= {image: features[path] for image, path in readable.items()}
+        new = {
+            image: path
+            for image, path in readable.items()
+            if not (self._prefers_recorded and image in self._opinions)
+        }
+        said = opinions(model, list(new.values()), self._manifest.form)
+        self._opinions |= {image: said[path] for image, path in new.items() if path in said}
+        self._tried.update(batch)
+        return bool(batch)
+
+    def _publish(self, now: Snapshot) -> None:
+        images, rejected = now.rows["image"].tolist(), self._manifest.form.fields.index(REJECTED)
+        known = [self._opinions.get(image, Opinion()) for image in images]
+        read = [at for at, image in enumerate(images) if image in self._features]
+        features = (
+            learner.standardised(np.array([self._features[images[at]] for at in read])) if read else None
+        )
+        findings, margins, examples = [], [], 0
+        for number, layer in enumerate(self._manifest.vocabulary.layers):
+            places = {finding: place for place, finding in enumerate(layer.findings)}
+            scores = _prior(known, layer, places)
+            confirmed = np.array(
+                [-1 if now.labels[at][rejected] else places.get(now.labels[at][number], -1) for at in read]
+            )
+            if features is not None:
+                scores[read] = learner.corrected(features, scores[read], confirmed)
+            ranked = np.sort(np.pad(scores, ((0, 0), (1, 0))), axis=1)
+            findings.append(np.where(ranked[:, -1] > 0, scores.argmax(axis=1), -1).tolist())
+            margins.append((ranked[:, -1] - ranked[:, -2]).round(3).tolist())
+            examples = max(examples, int((confirmed >= 0).sum()))
+        self._latest = {
+            "version": self._latest["version"] + 1,
+            "status": _status(sum(image in self._tried for image in images), len(images), examples),
+            "layout": now.layout,
+            "findings": findings,
+            "margins": margins,
+            "flags": [opinion.flag for opinion in known],
+        }
+
+
+def _prior(known: list[Opinion], layer: TissueLayer, places: dict[str, int]) -> np.ndarray:
+    prior = np.zeros((len(known), len(places)))
+    for row, opinion in zip(prior, known, strict=True):
+        for finding, share in opinion.shares.get(layer.name, {}).items():
+            if finding in places:
+                row[places[finding]] = share
+    return prior
+
+
+def _status(read: int, total: int, examples: int) -> str:
+    if not read:
+        return "Loading the model"
+    source = f"Learnt from {examples:,} of yours" if examples >= learner.MIN_EXAMPLES else "The model's own"
+    return source if read == total else f"{source}; {read:,} of {total:,} read"

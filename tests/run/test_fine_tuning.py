@@ -1,0 +1,157 @@
+"""What a model keeps, learns and records when it is tuned on a user's own patches."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import skincaption as sc
+from skincaption.run.sparing import Spared, spared_tokens
+from skincaption.store.locations import SHIPPED
+from skincaption.synthetic import write_patches
+
+ROOT = Path(__file__).parents[2]
+SKIN = (ROOT / "skincaption/text/skin_vocabulary.toml").read_text()
+MARGIN = """"basal cell carcinoma" = "shows"
+
+[[layers]]
+name = "margin"
+subject = "The margin"
+terms = { "clear" = "is", "involved" = "is" }
+"""
+
+
+def rewritten(manifest, path, change):
+    rows = pd.read_csv(manifest)
+    change(rows.assign(image=[manifest.parent / image for image in rows["image"]])).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def patches(tmp_path_factory):
+    return write_patches(tmp_path_factory.mktemp("own"), 120, size=64, seed=7)
+
+
+@pytest.mark.slow
+def test_the_readmes_command_keeps_every_stage_and_records_the_parent(cli, monkeypatch, tmp_path, shipped):
+    command = re.search(
+        r"^skincaption (train .*--start-from.*?)(  #|$)", (ROOT / "README.md").read_text(), re.M
+    )[1]
+    manifest = write_patches(tmp_path / "patches", 12, size=64, seed=7)
+    pd.read_csv(manifest).assign(
+        slide=[*"aaaaaabbbccc"], patient=["Ada Doe"] * 6 + [*"xxxyyy"], field_um=160
+    ).to_csv(manifest, index=False)
+    # One epoch of one step, in the model that the command names.
+    short = shutil.copytree(SHIPPED, tmp_path / "short") / "model.json"
+    index = json.loads(short.read_text())
+    index["settings"]["captioner"] |= {"epochs": 1, "min_steps_per_epoch": 0, "augmented_copies": 0}
+    short.write_text(json.dumps(index))
+    monkeypatch.setattr("skincaption.store.locations.SHIPPED", short.parent)
+    monkeypatch.chdir(tmp_path)
+    status, out, _ = cli(*shlex.split(command))
+    tuned, folder = sc.load(out.strip()), Path(out.strip())
+    assert (status, tuned.stages, list(tuned.concepts)) == (0, shipped.stages, list(shipped.concepts))
+    assert tuned.patch_settings.field_um == 160
+    card = (folder / "README.md").read_text()
+    assert "Fine-tuned on 6 images" in card
+    assert "Pathology Atlas" in card
+    assert shipped.notice in tuned.notice
+    assert "ada doe" not in (card + (folder / "model.json").read_text()).lower()
+
+
+@pytest.mark.slow
+def test_a_new_finding_and_a_fourth_layer_are_learnt_and_travel_with_the_model(skin_model, patches, tmp_path):
+    def extended(rows):
+        is_inflamed = rows["caption"].str.contains("inflammation")
+        caption = rows["caption"].str.replace("inflammation", "basal cell carcinoma")
+        return rows.assign(
+            caption=caption + np.where(is_inflamed, " The margin is involved.", " The margin is clear.")
+        )
+
+    manifest, vocabulary = rewritten(patches, tmp_path / "new.csv", extended), tmp_path / "own.toml"
+    vocabulary.write_text(SKIN + MARGIN)
+    config = {"data": {"vocabulary": vocabulary}, "captioner": {"min_steps_per_epoch": 10}}
+    sc.train(manifest, tmp_path / "run", config=config, stages="captioner", start_from=skin_model)
+    vocabulary.unlink()
+    tuned = sc.load(tmp_path / "run/model")
+    assert tuned.tokenizer.tokens[: len(skin_model.tokenizer.tokens)] == skin_model.tokenizer.tokens
+    scores = sc.evaluate(manifest, tuned).results["captions"]["methods"]["transformer"]
+    assert scores["findings"]["dermis"]["basal cell carcinoma"]["sensitivity"]["value"] > 0.7
+    assert scores["balanced_accuracy"]["margin"]["value"] > 0.8
+    assert sc.check(manifest, start_from=tmp_path / "run/model").loc["margin"].to_numpy().sum() == 120
+
+
+@pytest.mark.slow
+def test_free_text_is_learnt(skin_model, patches, tmp_path, capsys):
+    texts = "Brisk lymphocytic infiltrate, 2 foci.", "Quiet stroma with no infiltrate."
+    manifest = rewritten(
+        patches,
+        tmp_path / "free.csv",
+        lambda rows: rows.assign(caption=np.where(rows["caption"].str.contains("inflammation"), *texts)),
+    )
+    tuned = sc.train(
+        manifest,
+        tmp_path / "run",
+        None,
+        {"captioner": {"min_steps_per_epoch": 30}},
+        "captioner",
+        start_from=skin_model,
+    )
+    assert "will write free text" in capsys.readouterr().err
+    rows = pd.read_csv(manifest)
+    assert np.mean([one.text for one in tuned.caption(rows["image"])] == rows["caption"]) > 0.85
+
+
+@pytest.mark.slow
+def test_tuning_on_benign_patches_does_not_unteach_dysplasia(skin_model, patches, tmp_path, capsys):
+    larger = write_patches(tmp_path / "larger", 300, size=64, seed=8)
+    benign = rewritten(
+        larger,
+        tmp_path / "benign.csv",
+        lambda rows: rows[rows["caption"].str.contains("epidermis appears normal")],
+    )
+    tuned = sc.train(benign, tmp_path / "run", stages="captioner,concepts", start_from=skin_model)
+    assert "the epidermis is 'normal' in every training caption" in capsys.readouterr().err
+    lesions = pd.read_csv(patches).query("caption.str.contains('severe|full-thickness')")
+    grades = [
+        one.findings["epidermis"]
+        for one in tuned.caption([patches.parent / name for name in lesions["image"]])
+    ]
+    assert grades.count("normal") < 0.1 * len(grades)
+    np.testing.assert_array_equal(tuned.concepts["dysplasia"].normal, skin_model.concepts["dysplasia"].normal)
+
+
+def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared():
+    layer = {"name": "a", "subject": "It", "terms": dict.fromkeys(["x", "y one", "y two"], "is")}
+    vocabulary, sentences = sc.Vocabulary(layers=[layer]), [[[4, 5, 9], [4, 6, 7, 9], [4, 6, 8, 9]]]
+    rows = np.array([[2, 4, 6, 7, 9, 3], [2, 4, 5, 9, 3, 0]])
+    masks = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x", "y two"}}), set(), 9, 10)[
+        np.arange(2)
+    ]
+    assert np.argwhere(masks).tolist() == [[0, 1, 5], [0, 2, 8]]
+    as_new = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x"}}), {(4, 6, 7, 9)}, 9, 10)
+    assert not as_new[np.arange(2)].any()
+
+
+def test_check_says_what_would_be_lost_and_how_to_add_a_finding(micro_manifest, tmp_path, capsys):
+    def with_new_words(rows):
+        rows.loc[0, "caption"] = "The epidermis appears normal. The dermis shows basal cell carcinoma."
+        rows.loc[1, "caption"] = "The epidermis appears normal. The dermis shows inflamation."
+        return rows
+
+    sc.check(
+        rewritten(micro_manifest, tmp_path / "new.csv", with_new_words),
+        start_from="shipped",
+        stages="captioner,features",
+    )
+    notes = capsys.readouterr().err
+    assert '`"basal cell carcinoma" = "shows"` under the [layers.terms] of dermis' in notes
+    assert "solar damaged" not in notes.split("Before training")[0]
+    assert "the nearest is 'inflammation'" in notes
+    assert "the stage 'concepts' will be lost, as it learnt from 'features'" in notes
+    assert "too few to learn from" in notes
