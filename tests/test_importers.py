@@ -3,7 +3,7 @@ import typer
 from PIL import Image
 from typer.testing import CliRunner
 
-from skincaption.cli import slides as commands
+from skincaption import cli as commands
 from skincaption.core.errors import InputError
 from skincaption.data.manifest import read_manifest
 from skincaption.data.tables import read_table

@@ -5,16 +5,17 @@ import io
 import os
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
+from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data.borders import is_black, unscanned
-from skincaption.data.profiles import to_srgb
 
 ImageLike = PathLike | Image.Image | np.ndarray
 Images = ImageLike | Sequence[ImageLike]
@@ -152,3 +153,50 @@ def _whiten_unscanned(picture: Image.Image) -> Image.Image:
     ):
         return picture
     return Image.fromarray(np.where(unscanned(pixels)[..., None], np.uint8(255), pixels))
+
+
+BLACK_LEVEL = 12
+
+
+def is_black(pixels: np.ndarray, level: int = BLACK_LEVEL) -> np.ndarray:
+    red, green, blue = np.moveaxis(pixels, -1, 0)
+    return np.maximum(np.maximum(red, green), blue) <= level
+
+
+def unscanned(pixels: np.ndarray, widest_ink: int | None = None) -> np.ndarray:
+    """A mask (height, width) of the black in uint8 RGB `pixels` that reaches the edge.
+
+    With `widest_ink`, in pixels, also of black that holds a square of that width.
+    """
+    black = is_black(pixels)
+    if not black.any():
+        return black
+
+    from scipy import ndimage
+
+    seeds = np.zeros_like(black) if widest_ink is None else ndimage.minimum_filter(black, widest_ink)
+    seeds[[0, -1]], seeds[:, [0, -1]] = black[[0, -1]], black[:, [0, -1]]
+    return ndimage.binary_propagation(seeds, mask=black)
+
+
+def to_srgb(picture: Image.Image, profile: bytes | None) -> Image.Image:
+    """An RGB or RGBA picture that was stored under the ICC `profile`, in the colours that a viewer shows."""
+    transform = _transform(profile, picture.mode) if profile else None
+    return picture if transform is None else transform.apply(picture)
+
+
+@lru_cache(8)
+def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None if there is nothing to change."""
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if source.profile.xcolor_space != "RGB ":
+            return None
+        intent = ImageCms.Intent(ImageCms.getDefaultIntent(source))
+        transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, mode, intent)
+    except (OSError, ValueError, ImageCms.PyCMSError):
+        progress.note("Warning: an image has a damaged colour profile, so its colours are taken as sRGB.")
+        return None
+    probes = Image.fromarray(np.array([list(product(range(45, 256, 42), repeat=3))], np.uint8)).convert(mode)
+    change = np.abs(np.asarray(transform.apply(probes), int) - np.asarray(probes))
+    return transform if change.max() > 1 else None

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from scipy.special import softmax
 
-from skincaption.data.faults import FAULTS, with_fault
+from skincaption.data.augmentation import FAULTS, with_fault
 from skincaption.metrics.pixels import colour_and_texture
 from skincaption.slides.patches.presence import shows_epidermis
 from skincaption.store.bundle import Stage

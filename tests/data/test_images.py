@@ -5,8 +5,7 @@ from PIL import Image
 
 from skincaption import InputError
 from skincaption.data import images
-from skincaption.data.borders import unscanned
-from skincaption.data.images import as_sequence, from_network, read_image, to_network
+from skincaption.data.images import as_sequence, from_network, read_image, to_network, unscanned
 from skincaption.synthetic import draw_patch
 
 PATCH = draw_patch(0, 64).image

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage, special
 
-from skincaption.data.borders import BLACK_LEVEL, is_black
+from skincaption.data.images import BLACK_LEVEL, is_black
 from skincaption.slides.epidermis import curves, judge, strips
 from skincaption.slides.reading.overview import Grid, Overview
 from skincaption.slides.reading.reader import Slide

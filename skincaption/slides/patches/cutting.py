@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from skincaption.data.borders import BLACK_LEVEL, is_black
+from skincaption.data.images import BLACK_LEVEL, is_black
 from skincaption.slides.patches.placement import Placement
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.pyramids import Box

@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from skincaption.data.borders import unscanned
-from skincaption.data.images import WHITE
+from skincaption.data.images import WHITE, unscanned
 from skincaption.slides.reading.reader import Slide
 
 _FINE_MPP = 5.0

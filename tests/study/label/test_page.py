@@ -19,7 +19,7 @@ NORMAL = (
     "The upper layer shows basket weave keratosis. The epidermis appears normal. The dermis appears normal."
 )
 MARKUP = "=1+1 <script>alert(1)</script> <img src=x onerror=alert(1)>"
-COMMAND = "import typer; from skincaption.cli.label import label; typer.run(label)"
+COMMAND = "import typer; from skincaption.cli import label; typer.run(label)"
 
 
 def press(page, keys):
