@@ -15,7 +15,7 @@ from skincaption.study.describe.page import PictureBudget, report_file, write_pa
 from skincaption.study.describe.qupath import geojson_file, write_geojson
 from skincaption.study.describe.source import ModelSource
 from skincaption.study.describe.table import described, with_readings
-from skincaption.study.viewer.colours import finding_colours
+from skincaption.study.viewer import finding_colours
 
 
 class Description(Finished):

@@ -1,4 +1,4 @@
-"""A report: one file that holds its own pictures, style and script."""
+"""The report: one file that holds its own pictures, style and script, or an index of such files."""
 
 import json
 import re
@@ -6,15 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from skincaption.core import files
 from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import Place, SlideChart
 from skincaption.slides.patches.maps import whole
-from skincaption.study.viewer.template import render
+from skincaption.study import lengths
+from skincaption.study.cohort_tables import column_name
+from skincaption.study.viewer import finding_colours, render, templates
+from skincaption.text.vocabulary import TissueLayer
 
 # The stops of each slider, in standard deviations.
 AMOUNTS = (-3, -1.5, 0, 1.5, 3)
@@ -189,3 +194,32 @@ def _within(picture: Image.Image, most_bytes: float) -> str:
         url = data_url(shrunk, "webp", quality=45, method=2)
         scale *= 0.95 * (most_bytes / (0.75 * len(url))) ** 0.4
     return url
+
+
+def write_index(path: Path, slides: pd.DataFrame, layers: Sequence[TissueLayer], notice: str) -> None:
+    """The first page of a large cohort: each row of slides.csv leads to its report. It runs no script."""
+    layers = sorted(layers, key=lambda layer: not layer.graded)
+    colours = {
+        layer.name: {
+            finding: colour
+            for finding, colour in (finding_colours(layer) | lengths.APART).items()
+            if (column := f"{column_name(layer.name, finding)}_mm") in slides and slides[column].sum() > 0
+        }
+        for layer in layers
+    }
+    rows = [_row(row, colours) for row in slides.astype(object).fillna("").to_dict("records")]
+    page = templates(__package__).get_template("index.html")
+    graded = [layer.name for layer in layers if layer.graded]
+    files.write_text(path, page.render(rows=rows, colours=colours, graded=graded, notice=notice))
+
+
+def _row(row: dict[str, Any], colours: dict[str, dict[str, str]]) -> dict[str, Any]:
+    bars = {
+        layer: [
+            (finding, colour, length)
+            for finding, colour in shades.items()
+            if (length := row[f"{column_name(layer, finding)}_mm"])
+        ]
+        for layer, shades in colours.items()
+    }
+    return {"cells": row, "link": quote(report_file(row["slide"])), "bars": bars}

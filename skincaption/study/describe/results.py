@@ -12,9 +12,8 @@ from skincaption.slides.patches.folder import COLUMNS, DROPPED_COLUMNS, REPEATED
 from skincaption.slides.patches.merging import Cells
 from skincaption.study import lengths
 from skincaption.study.cohort_tables import Cohort, Member, write_tables
-from skincaption.study.describe.index import write_index
 from skincaption.study.describe.job import Description
-from skincaption.study.describe.page import fit_on_one_page, join_pages, report_file
+from skincaption.study.describe.page import fit_on_one_page, join_pages, report_file, write_index
 from skincaption.study.describe.qupath import join_geojson
 from skincaption.study.describe.source import ModelSource
 from skincaption.study.receipt import RECEIPT, SIGNED_TABLES, is_replaceable, write_signed

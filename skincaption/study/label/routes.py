@@ -11,13 +11,11 @@ from pydantic import BaseModel, ValidationError
 from skincaption.core.errors import InputError
 from skincaption.data.images import read_image
 from skincaption.study.label.journal import Change
-from skincaption.study.label.keys import finding_keys
-from skincaption.study.label.layout import page_slides, slide_map
+from skincaption.study.label.layout import finding_keys, page_slides, slide_map
 from skincaption.study.label.manifest import LiveManifest, Snapshot
 from skincaption.study.label.rows import MAX_TEXT
 from skincaption.study.label.suggestions import Suggester
-from skincaption.study.viewer.colours import finding_colours
-from skincaption.study.viewer.template import render
+from skincaption.study.viewer import finding_colours, render
 
 _SCRIPTS = (
     *("outbox.js", "labels.js", "suggestions.js", "editing.js"),

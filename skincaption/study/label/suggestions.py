@@ -3,23 +3,82 @@
 import atexit
 import threading
 import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from skincaption.core.errors import InputError
-from skincaption.study.label import learner
+from skincaption.core.errors import InputError, ModelError
+from skincaption.data.images import read_image
 from skincaption.study.label.manifest import LiveManifest, Snapshot
-from skincaption.study.label.opinions import Opinion, embeddings, opinions, recorded
-from skincaption.study.label.rows import REJECTED
+from skincaption.study.label.rows import REJECTED, RowForm, cells_of
+from skincaption.study.lengths import numbers
 from skincaption.text.vocabulary import TissueLayer
 
 if TYPE_CHECKING:
     from skincaption.model import Model
 
+_THUMBNAIL_PX = 16
+# For a finding that comes with no probability.
+_EVEN_ODDS = 0.5
 _BATCH = 8
 _REST_S = 0.2
+MIN_EXAMPLES = 3
+_PENALTIES = (0.03, 0.3, 3, 30)
+_TRUST = (0, 0.5, 1)
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """`shares` has, by layer, the probability of some of its findings."""
+
+    shares: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    flag: str = ""
+
+
+def recorded(rows: pd.DataFrame, form: RowForm) -> dict[str, Opinion]:
+    """By image, what `describe` wrote in the manifest."""
+    rows = rows[cells_of(rows, "model_caption") != ""]
+    shares = {name: numbers(rows, f"{name}_probability").fillna(_EVEN_ODDS).tolist() for name in form.fields}
+    columns = (cells_of(rows, name) for name in ("image", "model_caption", "flag"))
+    return {
+        image: Opinion({name: {one: shares[name][at]} for name, one in _stated(caption, form)}, flag)
+        for at, (image, caption, flag) in enumerate(zip(*columns, strict=True))
+    }
+
+
+def embeddings(model: "Model", paths: Sequence[Path]) -> dict[Path, np.ndarray]:
+    """Of the images that can be read. A model without the stage for it makes do with thumbnails."""
+    thumbnails = {}
+    for path in paths:
+        with suppress(InputError):
+            thumbnails[path] = read_image(path, _THUMBNAIL_PX).ravel().astype(np.float32)
+    if thumbnails and model.parts.w_stage in model.parts:
+        return dict(zip(thumbnails, model.embed(list(thumbnails)), strict=True))
+    return thumbnails
+
+
+def opinions(model: "Model", paths: Sequence[Path], form: RowForm) -> dict[Path, Opinion]:
+    """None, from a model that cannot caption."""
+    try:
+        captions = model.caption(paths) if paths else []
+    except ModelError:
+        return {}
+    return {
+        path: Opinion(
+            {name: {one: _EVEN_ODDS} for name, one in _stated(caption.text, form)} | caption.probabilities,
+            caption.flag or "",
+        )
+        for path, caption in zip(paths, captions, strict=True)
+    }
+
+
+def _stated(caption: str, form: RowForm) -> Iterator[tuple[str, str]]:
+    return ((name, one) for name, one in zip(form.fields, form.split(caption)[0], strict=False) if one)
 
 
 class Suggester:
@@ -103,9 +162,7 @@ class Suggester:
         images, rejected = now.rows["image"].tolist(), self._manifest.form.fields.index(REJECTED)
         known = [self._opinions.get(image, Opinion()) for image in images]
         read = [at for at, image in enumerate(images) if image in self._features]
-        features = (
-            learner.standardised(np.array([self._features[images[at]] for at in read])) if read else None
-        )
+        features = standardised(np.array([self._features[images[at]] for at in read])) if read else None
         findings, margins, examples = [], [], 0
         for number, layer in enumerate(self._manifest.vocabulary.layers):
             places = {finding: place for place, finding in enumerate(layer.findings)}
@@ -114,7 +171,7 @@ class Suggester:
                 [-1 if now.labels[at][rejected] else places.get(now.labels[at][number], -1) for at in read]
             )
             if features is not None:
-                scores[read] = learner.corrected(features, scores[read], confirmed)
+                scores[read] = corrected(features, scores[read], confirmed)
             ranked = np.sort(np.pad(scores, ((0, 0), (1, 0))), axis=1)
             findings.append(np.where(ranked[:, -1] > 0, scores.argmax(axis=1), -1).tolist())
             margins.append((ranked[:, -1] - ranked[:, -2]).round(3).tolist())
@@ -141,5 +198,30 @@ def _prior(known: list[Opinion], layer: TissueLayer, places: dict[str, int]) -> 
 def _status(read: int, total: int, examples: int) -> str:
     if not read:
         return "Loading the model"
-    source = f"Learnt from {examples:,} of yours" if examples >= learner.MIN_EXAMPLES else "The model's own"
+    source = f"Learnt from {examples:,} of yours" if examples >= MIN_EXAMPLES else "The model's own"
     return source if read == total else f"{source}; {read:,} of {total:,} read"
+
+
+def standardised(features: np.ndarray) -> np.ndarray:
+    """Centred, and of length 1 on average, so that the same penalties suit any embedding."""
+    centred = features - features.mean(axis=0)
+    return centred / max(np.sqrt(np.square(centred).sum(axis=1).mean()), 1e-9)
+
+
+def corrected(features: np.ndarray, prior: np.ndarray, confirmed: np.ndarray) -> np.ndarray:
+    """A model's scores, `prior`, corrected by a person's findings.
+
+    Both have the shape (patches, findings). `confirmed` has each patch's finding, or -1.
+
+    Ridge regression learns what the prior gets wrong. The leave-one-out error decides how much of the prior
+    to keep, so a good model is not overruled by a few examples, and a poor one is soon ignored.
+    """
+    from sklearn.linear_model import RidgeCV
+
+    known = confirmed >= 0
+    if known.sum() < MIN_EXAMPLES:
+        return prior
+    truth = np.eye(prior.shape[1])[confirmed[known]]
+    fits = {trust: RidgeCV(_PENALTIES).fit(features[known], truth - trust * prior[known]) for trust in _TRUST}
+    trust = max(fits, key=lambda trust: fits[trust].best_score_)
+    return fits[trust].predict(features).reshape(prior.shape) + trust * prior

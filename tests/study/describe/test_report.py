@@ -17,7 +17,7 @@ from skincaption.slides.patches.job import warnings_about
 from skincaption.study.describe.page import Reading
 from skincaption.study.label.journal import Change
 from skincaption.study.label.manifest import LiveManifest
-from skincaption.study.viewer.colours import finding_colours
+from skincaption.study.viewer import finding_colours
 from skincaption.synthetic import SyntheticSection
 
 MICRO = Path(__file__).parents[2] / "fixtures/format_1/run/model"

@@ -5,8 +5,7 @@ import pytest
 import skincaption as sc
 from skincaption.data.tables import read_table
 from skincaption.study.label.journal import Change
-from skincaption.study.label.keys import finding_keys
-from skincaption.study.label.layout import page_slides
+from skincaption.study.label.layout import finding_keys, page_slides
 from skincaption.study.label.manifest import LiveManifest
 
 VOCABULARY = sc.Vocabulary.load()
