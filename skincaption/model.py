@@ -1,11 +1,13 @@
 """What a user holds: a trained model that captions, encodes and edits images."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.images import ImageLike, Images, as_sequence
@@ -26,7 +28,7 @@ from skincaption.stages.text_space import TextSpace
 from skincaption.store.bundle import Bundle, read_bundle, refuse_to_replace, write_bundle
 from skincaption.store.locations import model_folder
 from skincaption.text.tokenizer import Tokenizer
-from skincaption.text.vocabulary import Vocabulary
+from skincaption.text.vocabulary import TissueLayer, Vocabulary
 
 
 class Model:
@@ -147,6 +149,48 @@ class Model:
     def text_space(self) -> TextSpace:
         """The ARAE: it can `encode`, `decode`, `sample` and `interpolate` sentences."""
         return self.parts.text_space
+
+    @property
+    def bundle(self) -> Bundle:
+        """Internal."""
+        return self.parts.bundle
+
+    @property
+    def batch_size(self) -> int:
+        """Internal."""
+        return self.parts.batch_size
+
+    @property
+    def layers(self) -> list[TissueLayer]:
+        """Internal: the tissue layers that its captions state. Free text states none."""
+        if "captioner" not in self.stages and "alignment" in self.stages:
+            is_controlled = self.bundle.stage("alignment").details["is_controlled"]
+        else:
+            is_controlled = self.bundle.stage("captioner").details["sentences"]
+        return list(self.vocabulary.layers) if is_controlled else []
+
+    @property
+    def concept_names(self) -> list[str]:
+        """Internal."""
+        return list(self.concepts) if "concepts" in self.stages else []
+
+    @property
+    def has_w(self) -> bool:
+        """Internal."""
+        return self.parts.w_stage in self.stages
+
+    def current(self) -> Bundle:
+        """Internal."""
+        return self.parts.current()
+
+    def fingerprint(self) -> str:
+        """Internal: changes with anything that bears on its results."""
+        return hashlib.sha256(repr(self.parts.current().index()).encode()).hexdigest()
+
+    def read(self, images: Images, label: str | None = None) -> Iterator[Batch]:
+        """Internal."""
+        batches, count = self.parts.read(images), -(-len(as_sequence(images)) // self.batch_size)
+        return progress.track(batches, label, count) if label else batches
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write a model folder, with the networks' present weights and any concepts that were added.

@@ -272,6 +272,14 @@ class Batch:
         captions = self.parts.reader(method).caption(self.reader_inputs(method), decoding, beams)
         return [replace(one, flag=flag) for one, flag in zip(captions, self.flags, strict=True)]
 
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        concepts = self.parts.concepts.items() if "concepts" in self.parts else ()
+        return {name: concept.scores(self.w) for name, concept in concepts}
+
+    def attention(self, captions: list[Caption]) -> list[list[tuple[str, np.ndarray]]]:
+        return self.parts.captioner.attention(self.view_codes, captions)
+
     def reconstructions(self) -> np.ndarray:
         """uint8 images, through the finest codes that the model has."""
         if "fine" in self.parts:
