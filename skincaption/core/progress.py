@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import TypeVar
 
 from rich.console import Console
@@ -13,6 +14,29 @@ Item = TypeVar("Item")
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _recorders: ContextVar[tuple[list[str], ...]] = ContextVar("recorders", default=())
 _is_silent = ContextVar("is_silent", default=False)
+_warnings: ContextVar[list["DataWarning"] | None] = ContextVar("warnings", default=None)
+
+
+@dataclass(frozen=True)
+class DataWarning:
+    """A reason to doubt a result. It is stored with the result and passed around, so `text` names no folder."""
+
+    text: str
+
+
+def warn(text: str) -> None:
+    if (collected := _warnings.get()) is not None:
+        collected.append(DataWarning(text))
+    note(f"Warning: {text}")
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[DataWarning]]:
+    token = _warnings.set(collected := list[DataWarning]())
+    try:
+        yield collected
+    finally:
+        _warnings.reset(token)
 
 
 def note(message: str) -> None:

@@ -195,7 +195,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         intent = ImageCms.Intent(ImageCms.getDefaultIntent(source))
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, mode, intent)
     except (OSError, ValueError, ImageCms.PyCMSError):
-        progress.note("Warning: an image has a damaged colour profile, so its colours are taken as sRGB.")
+        progress.warn("an image has a damaged colour profile, so its colours are taken as sRGB.")
         return None
     probes = Image.fromarray(np.array([list(product(range(45, 256, 42), repeat=3))], np.uint8)).convert(mode)
     change = np.abs(np.asarray(transform.apply(probes), int) - np.asarray(probes))

@@ -72,8 +72,8 @@ def _traced(slide: Slide, overview: Overview) -> list[Line]:
     # Rounded as in the file that we write, so that the file gives the same patches again.
     traced = [np.round(vertices / slide.mpp, 2) * slide.mpp for vertices in tracing.trace(slide, overview)]
     if traced and (longest := max(map(curves.length, traced))) < tracing.CONVINCING_UM:
-        progress.note(
-            f"Warning: the longest line traced in {slide.path} is only {longest / 1000:.1f} mm. "
+        progress.warn(
+            f"the longest line traced in {slide.path.name} is only {longest / 1000:.1f} mm. "
             "A follicle or a fold at the margin can look the same, so check the overlay."
         )
     return [Line(vertices, layers.rise_above(overview, curves.resample(vertices))) for vertices in traced]
@@ -99,8 +99,8 @@ def _checked_for_epidermis(slide: Slide, source: Path, lines: list[Line]) -> lis
     """A line is drawn where tracing fails, so it is doubted only if most of it shows no sign of epidermis."""
     is_astray = [np.median(line.confidences) < _NO_SIGN for line in lines]
     if astray := list(compress(lines, is_astray)):
-        progress.note(
-            f"Warning: {source} seems to lie on no epidermis of {slide.path} at "
+        progress.warn(
+            f"{source.name} seems to lie on no epidermis of {slide.path.name} at "
             f"{progress.first_few([_middle(slide, line.vertices) for line in astray], _LISTED)}, "
             "so patches there are marked as doubtful. Check the overlay; --annotation-offset moves the line."
         )
@@ -187,7 +187,7 @@ def _check_on_tissue(
     if not share:
         raise InputError(f"{path} misses the tissue of {slide.path}. {advice}")
     if share < 0.9:
-        progress.note(f"Warning: {1 - share:.0%} of {path} misses the tissue of {slide.path}. {advice}")
+        progress.warn(f"{1 - share:.0%} of {path.name} misses the tissue of {slide.path.name}. {advice}")
 
 
 def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin: np.ndarray) -> list[Line]:
@@ -215,8 +215,8 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
             doubtful.append(_middle(slide, vertices))
         lines.append(Line(vertices, left) if facing >= 0 else Line(vertices[::-1], right))
     if doubtful:
-        progress.note(
-            f"Warning: {slide.path} hardly shows which side is keratin for the line at "
+        progress.warn(
+            f"{slide.path.name} hardly shows which side is keratin for the line at "
             f"{progress.first_few(doubtful, _LISTED)}. "
             "Check the overlay; a point of class 'Keratin' in the annotation settles it."
         )

@@ -1,6 +1,5 @@
 """Cutting one slide. It writes that slide's own files and no table, so that it can run on any worker."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +72,7 @@ class CutJob:
             return done
 
         with (
-            progress.recording() as notes,
+            progress.collecting_warnings() as warnings,
             survey(self.path, self.source, self.mpp, self.settings) as surveyed,
         ):
             if not surveyed.lines:
@@ -97,7 +96,7 @@ class CutJob:
             kept=kept,
             dropped=dropped,
             chart=charted,
-            warnings=warnings_about(self.path, notes),
+            warnings=[warning.text for warning in warnings],
         )
         if kept:
             cut.write(self.folder)
@@ -149,18 +148,11 @@ def overlay_file(name: str) -> str:
     return f"{name}.overlay.png"
 
 
-def warnings_about(slide: Path, notes: list[str]) -> list[str]:
-    """Without the slide's folder, since a report is passed around."""
-    mention = re.compile(rf"(?<!\S){re.escape(str(slide))}(?![\w-]|\.\w)")
-    warnings = [note.removeprefix(_WARNING) for note in notes if note.startswith(_WARNING)]
-    return [mention.sub(lambda _: slide.name, warning) for warning in warnings if mention.search(warning)]
-
-
 def _warn_of_enlargement(surveyed: Survey) -> None:
     slide, settings = surveyed.slide, surveyed.settings
     if (enlargement := slide.mpp * settings.size / settings.field_um) > 1.25:
-        progress.note(
-            f"Warning: the patches of {slide.path} are enlarged {enlargement:.1f} times, so they lack detail."
+        progress.warn(
+            f"the patches of {slide.path.name} are enlarged {enlargement:.1f} times, so they lack detail."
         )
 
 

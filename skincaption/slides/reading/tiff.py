@@ -55,8 +55,8 @@ def find_scan(path: Path, tiff: Any) -> TiffImage:
         scan = max(images, key=lambda one: one.size[0] * one.size[1])
     _refuse_stack(path, tiff.series[scan.number], is_rgb=bool(scan.channels))
     if others := [_named(one) for one in images if one != scan]:
-        progress.note(
-            f"Warning: {path} holds several images. Only {_named(scan)} is read, and these are left out: "
+        progress.warn(
+            f"{path.name} holds several images. Only {_named(scan)} is read, and these are left out: "
             f"{progress.first_few(others, 5)}. If one is another scene, export it as a file of its own."
         )
     return scan

@@ -13,7 +13,6 @@ from PIL import Image
 
 import skincaption as sc
 from skincaption.slides.patches.chart import chart
-from skincaption.slides.patches.job import warnings_about
 from skincaption.study.describe.page import Reading
 from skincaption.study.label.journal import Change
 from skincaption.study.label.manifest import LiveManifest
@@ -181,16 +180,6 @@ def test_slides_are_compared_and_each_has_its_own_warnings(page, out):
     page.click("#comparison a:text-is('b')")
     page.wait_for_selector("#warnings:has-text('of b.tiff are enlarged 2.0 times')")
     assert str(out.parent) not in page.content()
-
-
-def test_a_warning_belongs_to_the_slide_that_it_names():
-    notes = [
-        "Warning: x/a.tif is dim.",
-        "Warning: a.tiff is dim.",
-        "Warning: look at a.tif.",
-        "a.tif: 9 patches",
-    ]
-    assert warnings_about(Path("a.tif"), notes) == ["look at a.tif."]
 
 
 def test_a_patch_without_edits_leads_to_one_with_them_and_pictures_are_marked(page):
