@@ -1,9 +1,12 @@
 """Keras layers, each usable alone. They use `keras.ops` only, so they run on any back end."""
 
-from skincaption.layers.attention import SingleHeadAttention
 from skincaption.layers.convolution import Downsample, ResidualBlock, SpatialAttention, Upsample
 from skincaption.layers.quantizer import VectorQuantizer
-from skincaption.layers.transformer import TransformerDecoderBlock, TransformerEncoderBlock
+from skincaption.layers.transformer import (
+    SingleHeadAttention,
+    TransformerDecoderBlock,
+    TransformerEncoderBlock,
+)
 
 __all__ = [
     "Downsample",

@@ -1,4 +1,4 @@
-"""What only TensorFlow needs, and `keras.ops` cannot say. On other back ends these change nothing."""
+"""What layers need that `keras.ops` cannot say: building weights in a fixed order, and TensorFlow's special cases."""
 
 import functools
 import os
@@ -126,3 +126,19 @@ def in_graph(function: Callable[..., Any]) -> Callable[..., Any]:
         return traced(specs, **constants)(*batches)
 
     return run
+
+
+register = keras.saving.register_keras_serializable(package="skincaption")
+
+
+def build_chain(layers: Iterable[keras.Layer], shape: Shape) -> Shape:
+    """Build layers that feed one another, and return the last one's output shape."""
+    for layer in layers:
+        if not layer.built:
+            layer.build(shape)
+        shape = layer.compute_output_shape(shape)
+    return shape
+
+
+def resized(shape: Shape, factor: float, channels: int) -> Shape:
+    return (shape[0], *(side and int(side * factor) for side in shape[1:3]), channels)

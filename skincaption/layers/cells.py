@@ -5,8 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from skincaption.layers._backend import Tensor, through
-from skincaption.layers._building import build_chain
+from skincaption.layers._backend import Tensor, build_chain, through
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
 
 ABSENT = -1

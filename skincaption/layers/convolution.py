@@ -6,9 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from skincaption.layers._backend import Shape, Tensor
-from skincaption.layers._building import build_chain, register, resized
-from skincaption.layers.normalization import group_norm
+from skincaption.layers._backend import Shape, Tensor, build_chain, register, resized
+from skincaption.layers.normalization import group_norm, normed_swish
 
 # After doubling, the three taps of a kernel fall on the original pixels like these four.
 _DOUBLED_TAPS = np.array([[0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]], np.float32)
@@ -56,8 +55,6 @@ class ResidualBlock(keras.Layer):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         if training and keras.backend.backend() == "tensorflow":
-            from skincaption.layers._gradients import normed_swish
-
             hidden = normed_swish(self.first_norm, self.first_conv(inputs))
             hidden = self.second_conv(self.dropout(hidden, training=True))
             return normed_swish(self.second_norm, hidden + self.shortcut(inputs))

@@ -6,8 +6,7 @@ import keras
 from keras import ops
 
 from skincaption.core.errors import InputError
-from skincaption.layers._backend import Shape, Tensor, argmin_of, gather_over_replicas
-from skincaption.layers._building import register
+from skincaption.layers._backend import Shape, Tensor, argmin_of, gather_over_replicas, register
 from skincaption.layers.normalization import unit_length
 
 # A code is dead when it is chosen less than this share as often as the average code.

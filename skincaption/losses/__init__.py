@@ -10,10 +10,9 @@ from skincaption.losses.basic import (
     generator_loss,
     l1_loss,
     l2_loss,
+    ssim_loss,
 )
-from skincaption.losses.perceptual import PerceptualLoss
-from skincaption.losses.ssim import ssim_loss
-from skincaption.losses.texture import TextureLoss
+from skincaption.losses.perceptual import PerceptualLoss, TextureLoss
 
 __all__ = [
     "PerceptualLoss",

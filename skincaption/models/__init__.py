@@ -1,12 +1,10 @@
 """The networks alone, with no optimizers and no files. They run on any Keras back end."""
 
-from skincaption.models.alignment import ImageToTextCode
-from skincaption.models.arae import ARAE
+from skincaption.models.arae import ARAE, ImageToTextCode
 from skincaption.models.captioner import CaptionTransformer
 from skincaption.models.features import FeatureAutoencoder
-from skincaption.models.patchgan import PatchGAN
 from skincaption.models.prior import CodePrior
-from skincaption.models.vqvae import VQVAE, Decoder, Encoder
+from skincaption.models.vqvae import VQVAE, Decoder, Encoder, PatchGAN
 
 __all__ = [
     "ARAE",

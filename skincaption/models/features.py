@@ -4,8 +4,7 @@ import keras
 from keras import ops
 
 from skincaption.layers import Downsample, Upsample
-from skincaption.layers._backend import Shape, Tensor, through
-from skincaption.layers._building import build_chain, register
+from skincaption.layers._backend import Shape, Tensor, build_chain, register, through
 from skincaption.layers.normalization import GroupNorm
 from skincaption.models.network import Network
 

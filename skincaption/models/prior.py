@@ -7,8 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from skincaption.layers._backend import Shape, Tensor, through
-from skincaption.layers._building import register
+from skincaption.layers._backend import Shape, Tensor, register, through
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
 from skincaption.layers.quantizer import as_codes
 from skincaption.models.network import Network

@@ -22,8 +22,7 @@ from skincaption.run.request import Request
 from skincaption.stages.parts import Parts
 from skincaption.store.bundle import Bundle, Stage, lineage, write_bundle
 from skincaption.store.stages import STAGES, parents
-from skincaption.training.devices import announce
-from skincaption.training.workers import LOST_WORKER, Workers, default_strategy
+from skincaption.training.workers import LOST_WORKER, Workers, announce, default_strategy
 
 
 class Runner:

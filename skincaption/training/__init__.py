@@ -1,7 +1,6 @@
 """One trainer per network, for `compile` and `fit` on TensorFlow. `skincaption.train` drives the same ones."""
 
-from skincaption.training.alignment import AlignmentTrainer
-from skincaption.training.arae import ARAETrainer
+from skincaption.training.arae import AlignmentTrainer, ARAETrainer
 from skincaption.training.captioner import CaptionTrainer
 from skincaption.training.features import FeatureTrainer
 from skincaption.training.prior import PriorTrainer

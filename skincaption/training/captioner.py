@@ -2,13 +2,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from skincaption.layers._backend import Tensor
-from skincaption.layers._building import register
+from skincaption.layers._backend import Tensor, register
 from skincaption.losses import caption_loss
 from skincaption.models import CaptionTransformer
 from skincaption.text.tokens import UNKNOWN
-from skincaption.training.replicas import dense, token_count
-from skincaption.training.trainer import Trainer
+from skincaption.training.trainer import Trainer, dense, token_count
 
 
 @register

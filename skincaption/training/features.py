@@ -3,12 +3,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from skincaption.layers._backend import Tensor
-from skincaption.layers._building import register
+from skincaption.layers._backend import Tensor, register
 from skincaption.losses import l2_loss
 from skincaption.models import FeatureAutoencoder
-from skincaption.training.replicas import example_count
-from skincaption.training.trainer import Trainer
+from skincaption.training.trainer import Trainer, example_count
 
 
 @register

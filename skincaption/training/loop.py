@@ -18,9 +18,8 @@ from skincaption.core.errors import TrainingError
 from skincaption.data.tables import write_table
 from skincaption.settings.sections import RuntimeSettings, Schedule
 from skincaption.store.bundle import Stage, read_weights, write_weights
-from skincaption.training.checkpoints import Checkpoints
+from skincaption.training.checkpoints import Checkpoints, deferred_signals
 from skincaption.training.examples import Examples
-from skincaption.training.interruption import deferred_signals
 from skincaption.training.muon import ConvolutionMuon
 from skincaption.training.trainer import Trainer
 from skincaption.training.workers import Workers

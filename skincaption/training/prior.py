@@ -2,12 +2,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from skincaption.layers._backend import Tensor
-from skincaption.layers._building import register
+from skincaption.layers._backend import Tensor, register
 from skincaption.models import CodePrior
 from skincaption.models.prior import MASKED
-from skincaption.training.replicas import example_count, own_rows
-from skincaption.training.trainer import Trainer
+from skincaption.training.trainer import Trainer, example_count, own_rows
 
 _MASKS, _SHARES, _DROPPED = range(3)
 _MOST_SCORED = 256

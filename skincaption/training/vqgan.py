@@ -1,3 +1,5 @@
+"""Trains the VQ-GAN."""
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -6,14 +8,30 @@ import keras
 import tensorflow as tf
 
 from skincaption import losses
-from skincaption.layers._backend import Tensor
-from skincaption.layers._building import register
+from skincaption.layers._backend import Tensor, register
 from skincaption.models import VQVAE, PatchGAN
-from skincaption.training.accumulation import MicroBatches, WholeBatch
-from skincaption.training.generator_pass import GeneratorPass
-from skincaption.training.replicas import example_count, sum_over_replicas
-from skincaption.training.trainer import Trainer, network_pixels
-from skincaption.training.usage import CodeUsage
+from skincaption.training.generator_pass import GeneratorPass, MicroBatches, WholeBatch
+from skincaption.training.trainer import Trainer, example_count, network_pixels, sum_over_replicas
+
+
+class CodeUsage(keras.Metric):
+    """How many codes were chosen at all, and the perplexity: how many would do if chosen equally often."""
+
+    def __init__(self, codebook_size: int) -> None:
+        super().__init__(name="code_usage")
+        self.counts = self.add_variable((codebook_size,), "zeros", name="counts")
+
+    def update_state(self, codes: Tensor) -> None:
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(codes, tf.float32), codes, self.counts.shape[0])
+        self.counts.assign_add(sum_over_replicas(counts))
+
+    def result(self) -> dict[str, Tensor]:
+        shares = tf.math.divide_no_nan(self.counts.value, tf.reduce_sum(self.counts.value))
+        return {
+            "codes_used": tf.math.count_nonzero(shares, dtype=tf.float32),
+            "perplexity": tf.exp(-tf.reduce_sum(tf.math.xlogy(shares, shares))),
+        }
+
 
 _LOGGED = ("loss", "l1", "perceptual", "embedding", "discriminator", "generator", "adversarial_weight")
 

@@ -13,7 +13,7 @@ from tensorflow.python.framework import op_def_library
 import skincaption as sc
 from skincaption import losses, models, training
 from skincaption.synthetic import draw_patch
-from skincaption.training import devices
+from skincaption.training import workers
 from skincaption.training.muon import _orthogonalised
 
 pytestmark = pytest.mark.slow
@@ -193,7 +193,7 @@ def test_a_card_that_cannot_be_used_is_named_unless_it_was_hidden(driver, monkey
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: [])
 
     def told():
-        devices.announce(tf.distribute.get_strategy())
+        workers.announce(tf.distribute.get_strategy())
         return capsys.readouterr().err
 
     assert "Training on the CPU" in (text := told()) and "cannot use this machine's NVIDIA A100" in text
@@ -212,7 +212,7 @@ def test_the_cards_in_use_are_named_and_memory_grows(driver, monkeypatch, capsys
     used = SimpleNamespace(
         worker_devices=["/job:worker/task:1/device:GPU:0", "/job:worker/task:1/device:GPU:1"]
     )
-    devices.announce(SimpleNamespace(num_replicas_in_sync=4, extended=used))
+    workers.announce(SimpleNamespace(num_replicas_in_sync=4, extended=used))
     text = capsys.readouterr().err
     assert "on 2 x A100, with 1 processor; 4 replicas" in text and "--cpus-per-task" in text
     assert "cannot use" not in text
