@@ -1,12 +1,10 @@
 // How a patch's findings, and the doubts about them, are put in words and colours.
 const NO_LAYER_COLOURS = { flagged: "#555555", plain: "#2c7bb6" };
-const PALE = "66";
 const APART = {
   "no finding": "the caption names none",
-  unsure: "the model is not sure of its finding",
   flagged: "the patch is flagged, so its caption is not counted",
   doubtful: "the traced line may not be epidermis there",
-  rejected: "you rejected the patch before it was described",
+  rejected: "a person rejected the patch",
   "no patch": "the ends of the line, and places where no patch could be cut, such as folds and blur",
 };
 
@@ -21,16 +19,26 @@ for (const slide of data.slides) {
 
 const millimetresAlong = (patch) => (patch.along / 1000).toFixed(2);
 const flagOf = (patch) => patch.flag && `Flagged: ${patch.flag}. Do not trust this caption.`;
-const unsureOf = (patch) => (patch.unsure.length ? `Not sure of the ${patch.unsure.join(" or the ").replaceAll("_", " ")}.` : "");
 const isUnsure = (patch, layer) => patch.counted[layer?.name] === "unsure";
-// A patch that lies between two high grades is unsure, so grey would hide the very lesion.
-const shownAs = (patch, layer) => (isUnsure(patch, layer) ? patch.findings : patch.counted)[layer?.name];
+const likeliest = (patch, name) => (patch.probabilities[name] ?? []).toSorted((a, b) => b[1] - a[1]);
+const unsureOf = (patch) => patch.unsure.map((name) => {
+  const rival = likeliest(patch, name).find(([finding]) => finding !== patch.findings[name])?.[0];
+  return `Not sure of the ${name.replaceAll("_", " ")}: ${patch.findings[name]}${rival ? `, or ${rival}` : ""}.`;
+}).join(" ");
+
+// The map, its legend and the tables all go by this name. An unsure finding is its own, with a question mark:
+// a patch that lies between two high grades is unsure, so grey would hide the very lesion.
+const shownAs = (patch, layer) => (isUnsure(patch, layer) ? `${patch.findings[layer.name]}?` : patch.counted[layer.name]);
+const paler = (colour) => `#${channelsOf(colour).map((value) => Math.round(153 + 0.4 * value).toString(16)).join("")}`;
+for (const layer of data.layers) {
+  layer.shades = new Map(Object.entries(layer.colours).flatMap(([name, colour]) => [[name, colour], [`${name}?`, paler(colour)]]));
+}
 const colourIn = (layer) => (patch) =>
-  (layer?.colours[shownAs(patch, layer)] ?? NO_LAYER_COLOURS[patch.flag ? "flagged" : "plain"]) + (isUnsure(patch, layer) ? PALE : "");
+  (layer ? layer.shades.get(shownAs(patch, layer)) : NO_LAYER_COLOURS[patch.flag ? "flagged" : "plain"]);
 
 function look(patch, layer) {
-  const [finding, kind] = [shownAs(patch, layer), isUnsure(patch, layer) ? "unsure" : ""];
-  return { text: kind ? `${finding}?` : finding, colour: layer.colours[finding], kind };
+  const kind = isUnsure(patch, layer) ? "unsure" : "";
+  return { text: shownAs(patch, layer), colour: layer.colours[(kind ? patch.findings : patch.counted)[layer.name]], kind };
 }
 
 function tip(patch) {
@@ -43,22 +51,19 @@ function tip(patch) {
 }
 
 function legend(slide, layer) {
-  const present = new Set(slide.patches.map((patch) => shownAs(patch, layer)));
-  const entries = Object.entries(layer?.colours ?? {}).filter(([finding]) => present.has(finding));
-  const isAnyUnsure = slide.patches.some((patch) => isUnsure(patch, layer));
-  return [...entries.map(([finding, colour]) => html("span", {}, swatch(colour), finding)),
-    ...(isAnyUnsure ? [html("i", { class: "hint" }, "pale: unsure")] : [])];
+  const present = new Set(layer ? slide.patches.map((patch) => shownAs(patch, layer)) : []);
+  const entries = [...(layer?.shades ?? [])].filter(([name]) => present.has(name));
+  if (slide.gaps?.length) entries.push(["gap in the epidermis", "var(--gap)"]);
+  return entries.map(([name, colour]) => html("span", {}, swatch(colour), name));
 }
 
 // A line for each run of neighbours with the same doubt. `link` turns its first patch and its name into a node.
 function doubts(slide, link) {
-  const runs = [];
-  for (const patch of slide.patches) {
-    const [reason, run] = [patch.flag ? `Flagged: ${patch.flag}.` : unsureOf(patch), runs.at(-1)];
-    if (run?.reason === reason && run.last.index === patch.index - 1) run.last = patch;
-    else if (reason) runs.push({ reason, first: patch, last: patch });
-  }
-  return runs.map(({ reason, first, last }) => html("div", {},
-    link(first, first === last ? `Patch ${first.index + 1}` : `Patches ${first.index + 1} to ${last.index + 1}`),
-    ` from ${millimetresAlong(first)} mm. ${reason}`));
+  const reason = (patch) => (patch.flag ? `Flagged: ${patch.flag}.` : unsureOf(patch));
+  return runsOf(slide.patches, (patch, before) => reason(patch) === reason(before)).filter(([first]) => reason(first)).map((run) => {
+    const [first, last] = [run[0], run.at(-1)];
+    return html("div", {},
+      link(first, first === last ? `Patch ${first.index + 1}` : `Patches ${first.index + 1} to ${last.index + 1}`),
+      ` from ${millimetresAlong(first)} mm. ${reason(first)}`);
+  });
 }

@@ -11,7 +11,9 @@ const edits = new Edits(choose);
 
 function drawSlide(slide) {
   const doubted = slide.patches.filter((patch) => patch.flag || patch.unsure.length).length;
-  byId("name").textContent = byId("measured").textContent = slide.name;
+  for (const id of ["name", "measured", "whose"]) byId(id).textContent = slide.name;
+  document.title = `${slide.name} · skincaption`;
+  byId("missing").hidden = true;
   byId("slide").selectedIndex = data.slides.indexOf(slide);
   byId("warnings").replaceChildren(...warningsOf(slide));
   byId("summary").replaceChildren(...summaryColumns(slide));
@@ -26,6 +28,7 @@ function drawLayer(slide, layer) {
   byId("layer").selectedIndex = data.layers.indexOf(layer);
   byId("legend").replaceChildren(...legend(slide, layer));
   byId("flagged-list").replaceChildren(...doubts(slide, link));
+  byId("compared").textContent = layer && title(layer.name);
   if (layer) byId("comparison").replaceChildren(comparison(layer, link, slide));
   drawPlot(byId("plot"), slide, colourIn(layer));
   map.paint();
@@ -72,5 +75,6 @@ byId("slide-choice").hidden = data.slides.length < 2;
 byId("slides").hidden = byId("to-slides").hidden = data.slides.length < 2 || !data.layers.length;
 byId("layer-choice").hidden = byId("lengths").hidden = !data.layers.length;
 byId("along").hidden = !data.concepts.length;
-followAddress(data.slides, (slide, index, place) =>
-  show(slide.patches[index], data.layers.find((layer) => layer.name === place.layer) ?? data.layers[0]));
+byId("folder").textContent = data.isInSubfolder ? "the folder above this page's" : "the folder of this page";
+followAddress(data.slides, (slide, patch, place) =>
+  show(patch ?? (slide ?? data.slides[0]).patches[0], data.layers.find((layer) => layer.name === place.layer) ?? data.layers[0]));

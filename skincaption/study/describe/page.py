@@ -31,6 +31,7 @@ _DATA = re.compile(r'<script id="data" type="application/json">([^<]*)')
 _SHOWN_PROBABILITY = 0.001
 _LONGEST_WEBP = 16383
 _GLOW = (255, 235, 0)
+_BRIGHTEST_ATTENTION = 5  # times the average
 
 Colours = Mapping[str, Mapping[str, str]]
 
@@ -48,7 +49,6 @@ class Reading:
     probabilities: dict[str, dict[str, float]]
     flag: str | None
     image: str
-    reconstruction: str | None = None
     attention: list[tuple[str, np.ndarray]] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     edits: str | None = None
@@ -76,9 +76,6 @@ class PictureBudget:
     def patch(self, path: Path) -> str:
         with Image.open(path) as picture:
             return _within(picture, 0.33 * self._each)
-
-    def reconstruction(self, image: np.ndarray) -> str:
-        return _within(Image.fromarray(image), 0.12 * self._each)
 
     def edits(self, images: np.ndarray, shares: float) -> str:
         """`shares` is the number of patches for each one that has edits."""
@@ -122,7 +119,7 @@ def write_page(
         "amounts": AMOUNTS,
         "captions": list(captions),
     }
-    _write(path, data, notice)
+    _write(path, data | {"isInSubfolder": True}, notice)
 
 
 def fit_on_one_page(reports: Sequence[Path]) -> bool:
@@ -137,12 +134,11 @@ def join_pages(path: Path, reports: Sequence[Path], notice: str) -> None:
             patch["editCaptions"] = [len(first["captions"]) + number for number in patch["editCaptions"]]
         first["slides"] += other["slides"]
         first["captions"] += other["captions"]
-    _write(path, first, notice)
+    _write(path, first | {"isInSubfolder": False}, notice)
 
 
 def _write(path: Path, data: dict[str, Any], notice: str) -> None:
-    title = ", ".join(slide["name"] for slide in data["slides"])
-    files.write_text(path, render(__package__, _SCRIPTS, data, title=title, notice=notice))
+    files.write_text(path, render(__package__, _SCRIPTS, data, notice=notice))
 
 
 def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:
@@ -166,7 +162,6 @@ def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:
         },
         "scores": [round(score, 2) for score in reading.scores.values()],
         "image": reading.image,
-        "reconstruction": reading.reconstruction,
         "attention": [
             (sentence, data_url(_glow(weights), "png"), round(float(weights.max() / weights.mean()), 1))
             for sentence, weights in reading.attention
@@ -177,9 +172,9 @@ def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:
 
 
 def _glow(weights: np.ndarray) -> Image.Image:
-    """Yellow, which the stain lacks, wherever attention is above its average."""
-    excess = np.maximum(weights - weights.mean(), 0)
-    opacity = Image.fromarray(np.rint(190 * excess / max(excess.max(), 1e-9)).astype(np.uint8))
+    """Yellow, which the stain lacks, wherever attention is above its average. All patches share one scale."""
+    strength = np.interp(weights / weights.mean(), (1, _BRIGHTEST_ATTENTION), (0, 190))
+    opacity = Image.fromarray(np.rint(strength).astype(np.uint8))
     glow = Image.new("RGB", opacity.size, _GLOW)
     glow.putalpha(opacity)
     return glow

@@ -3,21 +3,19 @@ const MOST_PROBABILITIES = 4;
 
 function drawPatch(patch) {
   byId("where").textContent = `Patch ${patch.index + 1} of ${patch.slide.patches.length}, at ${millimetresAlong(patch)} mm`;
-  byId("where").dataset.slide = patch.slide.name;
   byId("caption").textContent = patch.text;
   byId("flag").textContent = flagOf(patch);
   byId("unsure").textContent = unsureOf(patch);
   byId("file").textContent = patch.file;
   byId("image").src = patch.image;
-  if (patch.reconstruction) byId("reconstruction").src = patch.reconstruction;
-  byId("probabilities").replaceChildren(...Object.entries(patch.probabilities).map(([name, shares]) => html("div", {},
+  byId("probabilities").replaceChildren(...Object.keys(patch.probabilities).map((name) => html("div", {},
     html("h3", {}, title(name), patch.unsure.includes(name) && html("span", { class: "hint" }, " not sure")),
-    ...shares.toSorted((a, b) => b[1] - a[1]).slice(0, MOST_PROBABILITIES).map(([finding, share]) =>
+    ...likeliest(patch, name).slice(0, MOST_PROBABILITIES).map(([finding, share]) =>
       bar([finding], share, `${(100 * share).toFixed(1)}%`)))));
   byId("attention").replaceChildren(...patch.attention.map(([sentence, glow, peak]) => html("figure", {},
     html("img", { src: patch.image, alt: "" }), html("img", { src: glow, alt: "Attention" }),
     html("figcaption", {}, `${sentence} Peak: ${peak} times the average.`))));
-  const parts = { flag: patch.flag, unsure: patch.unsure.length, rebuilt: patch.reconstruction,
+  const parts = { flag: patch.flag, unsure: patch.unsure.length,
     looking: patch.attention.length, certainty: Object.keys(patch.probabilities).length };
   for (const [id, content] of Object.entries(parts)) byId(id).hidden = !content;
 }

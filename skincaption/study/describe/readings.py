@@ -28,13 +28,10 @@ def read_patches(
     )
     for batch in progress.track(parts.read(paths), "Describing", -(-len(paths) // parts.batch_size)):
         captions = batch.captions()
-        pictures = batch.reconstructions() if "vqgan" in parts or "fine" in parts else None
         maps = parts.captioner.attention(batch.view_codes, captions) if "captioner" in parts else None
         for index, (one, place) in enumerate(zip(captions, places, strict=False)):
             picture = budget.patch(paths[place])
             reading = Reading(one.text, one.findings, one.probabilities, one.flag, picture, unsure=one.unsure)
-            if pictures is not None:
-                reading.reconstruction = budget.reconstruction(pictures[index])
             if maps is not None:
                 reading.attention = maps[index]
             if parts.has_concepts:

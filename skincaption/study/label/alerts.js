@@ -7,8 +7,10 @@ function drawAlerts(labels) {
   byId("saved").textContent = fault === null ? (unsaved ? "Saving…" : "Saved") : `${counted(unsaved, "change")} not saved`;
   byId("saved").classList.toggle("unsaved", fault !== null);
 
+  for (const part of document.querySelectorAll("header, #strip, main, footer")) part.inert = isShut;
+
   const { overwritten } = labels.state;
-  const now = JSON.stringify([fault, refused, overwritten]);
+  const now = JSON.stringify([fault, isShut, refused, overwritten]);
   if (shownAlerts === now) return;
   shownAlerts = now;
   const alert = (text, choices = {}) => html("p", { class: "alarm" }, text,
@@ -20,7 +22,7 @@ function drawAlerts(labels) {
   const example = ({ image, field, was, now }) => (patchNamed.has(image)
     ? `The ${field} of ${image} is now “${was}”, and yours was “${now}”.` : `${image} is no longer in the manifest.`);
   byId("alerts").replaceChildren(...[
-    isShut && alert("The command was started again. Open its new address, which also saves what is waiting here."),
+    isShut && alert(`${fault} This tab takes no more changes.`),
     !isShut && fault !== null && alert(`${fault} Your changes wait in this browser.`),
     refused.length > 0 && alert(
       `${counted(refused.length, "change")} met one from another tab or program. ${example(refused[0])}`,

@@ -1,5 +1,4 @@
 // The selection, and all that a person can do to it. Each action is one step of undo.
-const NOT_EPIDERMIS = "not epidermis";
 for (const layer of data.layers) {
   layer.partsOf = new Map([["", []], ...layer.findings]);
   layer.named = new Map(layer.findings.map(([finding, parts]) => [JSON.stringify(parts), finding]));
@@ -21,8 +20,9 @@ class Editor {
   select(patch, anchor = patch) {
     if (!patch) return;
     Object.assign(this, { patch, anchor: anchor.slide === patch.slide ? anchor : patch });
-    // Modifiers that were pressed before their term.
+    // Modifiers that were pressed before their term, and those that were taken off a suggestion.
     this.waiting = data.layers.map(() => []);
+    this.declined = data.layers.map(() => []);
     this.onChange();
   }
 
@@ -46,15 +46,23 @@ class Editor {
     this.select(direction > 0 ? round.find((patch) => !isDone(patch)) : round.findLast((patch) => !isDone(patch)));
   }
 
-  // Each edit is a patch, a field's index and its new text.
-  commit(what, edits) {
+  // The suggestion as Enter would save it.
+  proposed(patch, layer) {
+    const suggested = this.suggestions.findingFor(patch, layer);
+    const kept = modifiersOf(layer, suggested).filter((word) => !this.declined[layer.field].includes(word));
+    return composed(layer, [...kept, ...this.waiting[layer.field]], termOf(layer, suggested));
+  }
+
+  // Each edit is a patch, a field's index and its new text. Commits of the same `typing` are undone together.
+  commit(what, edits, typing) {
     const changes = edits.filter(([patch, field, now]) => patch.label[field] !== now).map(([patch, field, now]) => ({
       image: patch.name, field: data.fields[field], was: patch.label[field], now,
       aided: data.layers.some((layer) => this.suggestions.findingFor(patch, layer)),
     }));
     if (!changes.length) return;
     this.said = `${what}: ${counted(new Set(changes.map((change) => change.image)).size, "patch", "patches")}`;
-    this.done.push({ changes, said: this.said, place: [this.patch, this.anchor] });
+    if (typing && this.done.at(-1)?.typing === typing) this.done.at(-1).changes.push(...changes);
+    else this.done.push({ changes, typing, said: this.said, place: [this.patch, this.anchor], last: this.last });
     this.undone = [];
     this.labels.change(changes);
   }
@@ -76,12 +84,16 @@ class Editor {
     const captioned = this.open.filter(own);
     if (layer.terms.includes(word)) {
       this.waiting[layer.field] = [];
-      this.caption(title(word), this.open, only((patch) => composed(layer, [...modifiersOf(layer, own(patch)), ...waiting], word)));
+      // Modifiers suit one form of sentence: "shows thin keratosis" must not become "appears thin eroded".
+      const kept = (patch) => (layer.verbs[termOf(layer, own(patch))] === layer.verbs[word] ? modifiersOf(layer, own(patch)) : []);
+      this.caption(title(word), this.open, only((patch) => composed(layer, [...kept(patch), ...waiting], word)));
     } else if (captioned.length) {
       const added = captioned.every((patch) => modifiersOf(layer, own(patch)).includes(word)) ? [] : [word];
       const others = (patch) => modifiersOf(layer, own(patch)).filter((other) => other !== word);
       this.caption(added.length ? title(word) : `Not ${word}`, captioned,
         only((patch) => composed(layer, [...others(patch), ...added], termOf(layer, own(patch)))));
+    } else if (!waiting.includes(word) && modifiersOf(layer, this.proposed(this.patch, layer)).includes(word)) {
+      this.declined[layer.field].push(word);
     } else {
       const rivals = layer.modifiers.find((group) => group.includes(word));
       this.waiting[layer.field] = [...waiting.filter((other) => !rivals.includes(other)), ...(waiting.includes(word) ? [] : [word])];
@@ -95,11 +107,8 @@ class Editor {
   }
 
   accept() {
-    this.caption("Accepted", this.selected.filter((patch) => !patch.label[REJECTED]), (patch, layer) => {
-      const suggested = this.suggestions.findingFor(patch, layer);
-      const modifiers = [...modifiersOf(layer, suggested), ...this.waiting[layer.field]];
-      return patch.label[layer.field] || composed(layer, modifiers, termOf(layer, suggested));
-    });
+    this.caption("Accepted", this.selected.filter((patch) => !patch.label[REJECTED]),
+      (patch, layer) => patch.label[layer.field] || this.proposed(patch, layer));
     this.moveOn();
   }
 
@@ -110,10 +119,10 @@ class Editor {
     this.moveOn();
   }
 
-  reject() {
+  reject(reason) {
     const isBack = this.selected.every((patch) => patch.label[REJECTED]);
     this.commit(isBack ? "No longer rejected" : "Rejected",
-      this.selected.map((patch) => [patch, REJECTED, isBack ? "" : patch.label[REJECTED] || NOT_EPIDERMIS]));
+      this.selected.map((patch) => [patch, REJECTED, isBack ? "" : patch.label[REJECTED] || reason]));
     if (!isBack) this.moveOn();
   }
 
@@ -132,8 +141,9 @@ class Editor {
   reverse(from, to, what) {
     const step = from.pop();
     if (!step) return;
-    const changes = step.changes.map((change) => ({ ...change, was: change.now, now: change.was }));
-    to.push({ ...step, changes });
+    const changes = step.changes.map((change) => ({ ...change, was: change.now, now: change.was })).reverse();
+    to.push({ ...step, changes, last: this.last });
+    this.last = step.last;
     this.said = `${what}. ${step.said}`;
     this.labels.change(changes);
     this.select(...step.place);

@@ -1,13 +1,35 @@
 // The keys, and the buttons that do the same on a tablet.
+
+// Letters and digits go by their place on the keyboard, so that they work with any layout. Shift decides a letter's
+// case, whatever Caps Lock says. With Ctrl a Latin letter goes by its name, as it does in other programs.
+function nameOf({ key, code, shiftKey, ctrlKey, metaKey }) {
+  const isControl = ctrlKey || metaKey;
+  const place = { Minus: "-", Equal: "=" }[code] ?? /^(?:Key|Digit)(.)$/.exec(code)?.[1];
+  const name = !place || key === "?" || (isControl && /^[a-z]$/i.test(key)) ? key : place;
+  return (isControl ? "Control+" : "") + (name.length > 1 ? name : name[shiftKey ? "toUpperCase" : "toLowerCase"]());
+}
+
+// Where the browser knows the layout, each key is shown as it is marked.
+async function showKeysAsMarked() {
+  const layout = await navigator.keyboard?.getLayoutMap().catch(() => undefined);
+  for (const shown of document.querySelectorAll("kbd[data-place]")) {
+    const { place } = shown.dataset;
+    const marked = layout?.get({ "-": "Minus", "=": "Equal" }[place] ?? `Key${place.toUpperCase()}`);
+    if (marked) shown.textContent = place === place.toLowerCase() ? marked : `⇧${marked}`;
+  }
+}
+
 function addControls(editor, suggestions) {
   const go = (patch, event) => editor.select(patch, event?.shiftKey ? editor.anchor : patch);
   const actions = [
     { key: "Enter", name: "Accept", act: () => editor.accept() },
     { key: " ", shown: "Space", name: "Repeat last", act: () => editor.repeat() },
-    { key: "-", name: "Not epidermis", act: () => editor.reject() },
+    { key: "-", name: "Not epidermis", act: () => editor.reject("not epidermis") },
+    { key: "=", name: "Fold or artefact", act: () => editor.reject("fold or artefact") },
     { key: "u", name: "Least sure", act: () => go(suggestions.leastSure(editor.patch)) },
     { key: "Backspace", shown: "⌫", name: "Clear", act: () => editor.clear() },
     { key: "Control+z", shown: "Ctrl z", name: "Undo", act: () => editor.undo() },
+    { key: "Control+y", shown: "Ctrl y", name: "Redo", act: () => editor.redo() },
   ];
   const moves = new Map(Object.entries({
     ArrowLeft: (event) => go(patches[editor.patch.number - 1], event),
@@ -24,37 +46,39 @@ function addControls(editor, suggestions) {
     ["Escape", () => go(editor.patch)],
     ["Control+a", () => editor.select(editor.patch.slide.patches[0], editor.patch.slide.patches.at(-1))],
     ["Control+Z", () => editor.redo()],
-    ["Control+y", () => editor.redo()],
     ["h", () => suggestions.toggle()],
     ["n", () => byId("note").focus()],
     ["?", () => byId("help").showModal()],
   ]);
 
+  let cameByTab = false;
+  addEventListener("pointerdown", () => (cameByTab = false));
   addEventListener("keydown", (event) => {
     const { key, target } = event;
     document.body.classList.add("has-keys");
-    if (byId("help").open || event.altKey || event.isComposing) return;
+    cameByTab ||= key === "Tab";
+    if (editor.labels.isShut || byId("help").open || event.altKey || event.isComposing) return;
     if (target.matches("[type=text]")) {
       if (key === "Enter" || key === "Escape") target.blur();
       return;
     }
     // Someone who came by Tab means the control itself.
-    if (target.matches("select") || (target.matches("button, input") && ["Enter", " "].includes(key))) return;
-    // Shift decides a letter's case, whatever Caps Lock says.
-    const letter = key.length > 1 ? key : key[event.shiftKey ? "toUpperCase" : "toLowerCase"]();
-    const name = event.ctrlKey || event.metaKey ? `Control+${letter}` : letter;
+    if (cameByTab && target.matches("select, input") && key.startsWith("Arrow")) return;
+    if (cameByTab && target.matches("select, input, button") && ["Enter", " "].includes(key)) return;
+    const name = nameOf(event);
     const act = moves.get(name) ?? commands.get(name);
     if (!act) return;
     event.preventDefault();
+    target.blur?.();
     // A held key moves, but does not caption patches that nobody has had time to see.
     if (moves.has(name) || !event.repeat) act(event);
   });
-  addEventListener("click", (event) => event.detail && document.activeElement.matches("button, [type=checkbox]") && document.activeElement.blur());
 
   byId("actions").append(...actions.map(({ key, shown, name, act }) =>
-    html("button", { onclick: act, "aria-label": name, "data-key": key }, html("kbd", {}, shown ?? key), ` ${name}`)));
+    html("button", { onclick: act, "aria-label": name, "data-key": key }, html("kbd", { "data-place": key }, shown ?? key), ` ${name}`)));
   byId("previous").onclick = moves.get("ArrowLeft");
   byId("next").onclick = moves.get("ArrowRight");
   byId("suggesting").onchange = commands.get("h");
   byId("explain").onclick = commands.get("?");
+  showKeysAsMarked();
 }

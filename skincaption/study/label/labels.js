@@ -12,7 +12,7 @@ const isDone = (patch) => Boolean(patch.label[REJECTED]) || patch.label.indexOf(
 
 class Labels {
   constructor(onChange) {
-    Object.assign(this, { onChange, outbox: new Outbox(), refused: [], fault: null, isShut: false });
+    Object.assign(this, { onChange, outbox: new Outbox(), refused: [], fault: null, isShut: false, place: "" });
     this.take(data.state);
     addEventListener("beforeunload", (event) => this.outbox.changes.length && !this.isShut && event.preventDefault());
   }
@@ -37,29 +37,36 @@ class Labels {
     this.onChange();
   }
 
+  // The server opens the next page there.
+  bookmark(patch) {
+    this.place = patch.name;
+    this.wake?.();
+  }
+
   async keepInStep() {
     while (!this.isShut) {
       const before = this.fault;
       const hasNews = await this.exchange();
       if (hasNews || this.fault !== before) this.onChange();
-      if (this.outbox.changes.length && !this.fault) continue;
+      if ((this.outbox.changes.length || this.place) && !this.fault) continue;
       await new Promise((resolve) => setTimeout((this.wake = resolve), POLL_MS));
     }
   }
 
   async exchange() {
-    const { changes } = this.outbox;
+    const [changes, place] = [this.outbox.next, this.place];
     let answer;
     try {
-      const response = await fetch("sync", { method: "POST", body: JSON.stringify({ version: this.state.version, changes }) });
-      this.isShut = response.status === 403;
+      const response = await fetch("sync", { method: "POST", body: JSON.stringify({ version: this.state.version, changes, place }) });
       this.fault = response.ok ? null : await response.text();
+      this.isShut = response.status === 403;
       if (this.fault !== null) return false;
       answer = await response.json();
     } catch {
       this.fault = "The server does not answer. Run skincaption label again on the same port, and open its new address.";
       return false;
     }
+    if (this.place === place) this.place = "";
     this.outbox.drop(changes.length);
     this.refused = this.refused.concat(answer.refused);
     const state = answer.state ?? this.state;

@@ -1,7 +1,7 @@
 """How the page is laid out: the order of the patches, their places on the slide, and the findings' keys."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +15,7 @@ from skincaption.text.vocabulary import TissueLayer
 _Points = list[tuple[FiniteFloat, FiniteFloat]]
 # The keyboard's rows, without the page's own h, n and u.
 _ROWS = ("1234567890", "qwertyiop", "asdfgjkl", "zxcvbm")
-_IN_TURN = "".join(_ROWS) + "".join(_ROWS[1:]).upper()
+_ALL_KEYS = "".join(_ROWS) + "".join(_ROWS[1:]).upper()
 
 
 class _Place(BaseModel):
@@ -95,18 +95,23 @@ def _saved_map(folder: Path, slide: str) -> _Map | None:
 
 
 def finding_keys(layers: Sequence[TissueLayer]) -> list[dict[str, str]]:
-    """For each layer, its words by key. Terms, and then modifiers, each start a row if the rows allow it."""
+    """For each layer, its words by key.
+
+    Terms, and then modifiers, each start a row of the keyboard. Words that find no room take the keys that are
+    left over, so that a longer vocabulary moves no key of a row.
+    """
     groups = [
         (number, words)
         for number, layer in enumerate(layers)
         for words in (list(layer.terms), list(chain(*layer.modifiers)))
         if words
     ]
-    fits = len(groups) <= len(_ROWS) and all(
-        len(words) <= len(row) for (_, words), row in zip(groups, _ROWS, strict=False)
-    )
-    sources = [iter(row) for row in _ROWS] if fits else [iter(_IN_TURN)] * len(groups)
     keys: list[dict[str, str]] = [{} for _ in layers]
-    for (number, words), source in zip(groups, sources, strict=False):
-        keys[number] |= {key: word for word, key in zip(words, source, strict=False)}
+    homeless = []
+    for (number, words), row in zip(groups, chain(_ROWS, repeat("")), strict=False):
+        keys[number] |= dict(zip(row, words, strict=False))
+        homeless += [(number, word) for word in words[len(row) :]]
+    spare = [key for key in _ALL_KEYS if not any(key in taken for taken in keys)]
+    for key, (number, word) in zip(spare, homeless, strict=False):
+        keys[number][key] = word
     return keys

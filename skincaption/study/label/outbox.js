@@ -26,8 +26,13 @@ class Outbox {
     earlier.forEach(stored.remove);
   }
 
+  // Each tab's changes are sent apart, so that the server sees where two tabs disagree.
+  get next() {
+    return runsOf(this.changes, (change, before) => change.tab === before.tab)[0] ?? [];
+  }
+
   add(changes) {
-    this.changes = this.changes.concat(changes);
+    this.changes = this.changes.concat(changes.map((change) => ({ ...change, tab: this.name })));
     this.keep();
   }
 

@@ -16,6 +16,7 @@ const editor = new Editor(labels, suggestions, () => {
   redraw();
 });
 const choose = (patch, extend) => editor.select(patch, extend ? editor.anchor : patch);
+const firstToDo = (among) => among.find((patch) => !isDone(patch)) ?? among[0];
 
 function look(patch, layer) {
   if (patch.label[REJECTED]) return { text: patch.label[REJECTED], colour: "#111111", kind: "rejected" };
@@ -77,6 +78,7 @@ function drawPlace() {
     : `Patch ${patch.index + 1} of ${slide.patches.length}`;
   byId("image").src = patch.image;
   byId("file").textContent = byId("file").title = patch.name;
+  labels.bookmark(patch);
   writeAddress({ slide: slide.name, patch: patch.index + 1 });
 }
 
@@ -106,13 +108,12 @@ function draw() {
 byId("slide").append(...data.slides.map(() => html("option")));
 byId("slide").hidden = !data.slides.some((slide) => slide.name);
 byId("slide").onchange = ({ target }) => {
-  const own = data.slides[target.selectedIndex].patches;
-  choose(own.find((patch) => !isDone(patch)) ?? own[0]);
+  choose(firstToDo(data.slides[target.selectedIndex].patches));
+  byId("missing").hidden = true;
   target.blur();
 };
 addControls(editor, suggestions);
-followAddress(data.slides, (slide, index, place) =>
-  choose((!place.patch && patches.find((patch) => !isDone(patch))) || slide.patches[index]));
+followAddress(data.slides, (slide, patch) => choose(patch ?? (slide ? firstToDo(slide.patches) : patchNamed.get(data.place) ?? firstToDo(patches))));
 draw();
 labels.keepInStep();
 // Loading the model slows the server for a while, so the first pictures go first.

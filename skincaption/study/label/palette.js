@@ -6,7 +6,7 @@ class Palette {
       const keyOf = new Map(Object.entries(layer.keys).map(([key, word]) => [word, key]));
       const buttons = new Map([...layer.terms, ...layer.modifiers.flat()].map((word) => [word, html("button",
         { onclick: () => editor.press(layer, word), "aria-label": `${layer.name}: ${word}` },
-        keyOf.has(word) && html("kbd", {}, keyOf.get(word)), layer.terms.includes(word) && swatch(layer.colours[word]), word)]));
+        keyOf.has(word) && html("kbd", { "data-place": keyOf.get(word) }, keyOf.get(word)), layer.terms.includes(word) && swatch(layer.colours[word]), word)]));
       const row = (words) => words.length > 0 && html("div", { class: "words" }, ...words.map((word) => buttons.get(word)));
       const finding = html("span", { "data-finding": layer.name });
       box.append(html("div", {}, html("h3", {}, title(layer.name), finding), row(layer.terms), row(layer.modifiers.flat())));
@@ -15,11 +15,11 @@ class Palette {
   }
 
   draw() {
-    const { open, patch, anchor, waiting, suggestions } = this.editor;
+    const { open, patch, anchor, waiting } = this.editor;
     for (const { layer, buttons, finding } of this.parts) {
       const own = [...new Set(open.map((one) => one.label[layer.field]))];
       const isOpen = patch === anchor && !own[0] && !patch.label[REJECTED];
-      const suggested = isOpen ? suggestions.findingFor(patch, layer) : "";
+      const suggested = isOpen ? this.editor.proposed(patch, layer) : "";
       finding.textContent = own.length > 1 ? "mixed" : own[0] || (suggested && `suggested: ${suggested}`);
       finding.className = suggested ? "suggested" : "";
       for (const [word, one] of buttons) {

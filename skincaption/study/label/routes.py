@@ -2,12 +2,15 @@
 
 import hashlib
 import io
+from contextlib import suppress
 from typing import Any
 
+import platformdirs
 from flask import Flask, Response, abort, request
 from PIL import Image
 from pydantic import BaseModel, ValidationError
 
+from skincaption.core import files
 from skincaption.core.errors import InputError
 from skincaption.data.images import read_image
 from skincaption.study.label.journal import Change
@@ -27,19 +30,39 @@ _SIDE_PX = 1024
 class _Sync(BaseModel):
     version: str
     changes: list[Change]
+    place: str = ""
+
+
+class _Bookmark:
+    """The image that was last chosen. It is kept in the user's cache, since others may share the folder."""
+
+    def __init__(self, manifest: LiveManifest) -> None:
+        self.name = hashlib.sha256(bytes(manifest.path.resolve())).hexdigest()[:16]
+        self._path = platformdirs.user_cache_path("skincaption") / "places" / self.name
+
+    def read(self) -> str:
+        return self._path.read_text("utf-8") if self._path.exists() else ""
+
+    def write(self, image: str) -> None:
+        if image:
+            with suppress(OSError, InputError):  # a full or read-only home must not stop the saving
+                files.write_text(self._path, image)
 
 
 def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = 64 * 2**20
+    bookmark = _Bookmark(manifest)
 
     @app.get("/<token>/")
     def page() -> str:
-        return render(__package__, _SCRIPTS, _page_data(manifest), title=manifest.path.resolve().parent.name)
+        data = _page_data(manifest) | {"id": bookmark.name, "place": bookmark.read()}
+        return render(__package__, _SCRIPTS, data, title=manifest.path.resolve().parent.name)
 
     @app.post("/<token>/sync")
     def sync() -> dict[str, Any]:
         asked = _Sync.model_validate_json(request.get_data())
+        bookmark.write(asked.place)
         refused = manifest.apply(asked.changes) if asked.changes else []
         now = manifest.snapshot()
         return {"refused": refused, "state": _state(now) if now.version != asked.version else None}
@@ -78,14 +101,13 @@ def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
 def _page_data(manifest: LiveManifest) -> dict[str, Any]:
     now, layers = manifest.snapshot(), manifest.vocabulary.layers
     return {
-        "id": hashlib.sha256(bytes(manifest.path.resolve())).hexdigest()[:16],
-        "file": str(manifest.path),
         "longestText": MAX_TEXT,
         "fields": manifest.form.fields,
         "layers": [
             {
                 "name": layer.name,
                 "terms": list(layer.terms),
+                "verbs": layer.terms,
                 "modifiers": layer.modifiers,
                 "findings": list(layer.findings.items()),
                 "colours": finding_colours(layer),

@@ -15,6 +15,13 @@ from skincaption.core.errors import InputError
 
 _HOST = "127.0.0.1"
 _USUAL_PORTS = range(8642, 8662)
+_NO_PROXY = (
+    "This page cannot be used through a proxy or another site. Forward its port instead, as with "
+    "`ssh -L 8642:127.0.0.1:8642 SERVER`, and open the address that `skincaption label` printed."
+)
+_OLD_ADDRESS = (
+    "The command was started again, or this address is cut short. Open the whole address that it printed."
+)
 _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -88,11 +95,11 @@ def _guard(app: Flask, token: str) -> None:
         is_embedded = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and (
             request.headers.get("Sec-Fetch-Dest") != "document"
         )
-        if is_local and is_own and not is_embedded and secrets.compare_digest(given.encode(), token.encode()):
-            return None
-        return Response(
-            "Open the whole address that `skincaption label` printed.", 403, mimetype="text/plain"
-        )
+        if not is_local or not is_own or is_embedded:
+            return Response(_NO_PROXY, 403, mimetype="text/plain")
+        if not secrets.compare_digest(given.encode(), token.encode()):
+            return Response(_OLD_ADDRESS, 403, mimetype="text/plain")
+        return None
 
     @app.after_request
     def add_headers(response: Response) -> Response:

@@ -6,7 +6,8 @@ class TextField {
     Object.assign(this, { input, field, editor });
     input.maxLength = data.longestText;
     input.onfocus = () => {
-      this.targets = field === NOTE ? editor.selected : [editor.patch];
+      // A patch's own text is edited. What is typed on a stretch is added to the text of each of its patches.
+      this.typing = new Map(this.targets.map((patch) => [patch, this.isAdding ? patch.label[field] : ""]));
       this.fill();
     };
     input.oninput = () => {
@@ -19,16 +20,26 @@ class TextField {
     addEventListener("pagehide", () => this.save());
   }
 
+  get targets() {
+    return this.field === NOTE ? this.editor.selected : [this.editor.patch];
+  }
+
+  get isAdding() {
+    return this.targets.length > 1;
+  }
+
   save() {
     if (!this.isChanged) return;
     // A workbook cannot hold control characters, nor UTF-8 half of a pair.
     const text = this.input.value.replace(/[\p{Cc}\p{Cs}]/gu, " ").trim();
     this.isChanged = false;
-    this.editor.commit(title(data.fields[this.field]), this.targets.map((patch) => [patch, this.field, text]));
+    const edits = [...this.typing].map(([patch, before]) => [patch, this.field, [before, text].filter(Boolean).join("; ")]);
+    this.editor.commit(title(data.fields[this.field]), edits, this.typing);
   }
 
   fill() {
-    this.input.value = this.editor.patch.label[this.field].replaceAll("\n", " ");
+    this.input.value = this.isAdding ? "" : this.editor.patch.label[this.field].replaceAll("\n", " ");
+    this.input.placeholder = this.isAdding ? "Added to the note of each selected patch" : "";
   }
 
   draw() {

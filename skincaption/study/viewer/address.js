@@ -12,12 +12,15 @@ function writeAddress(place) {
   }
 }
 
-// Calls `go` with the slide, the patch's index in it and all of the address: now, and after Back or Forward.
+// Calls `go` with the slide, the patch and all of the address: now, and after Back or Forward. What the address
+// does not name is undefined. A slide that is not there is named in the element #missing.
 function followAddress(slides, go) {
   const follow = () => {
     const place = readAddress();
-    const slide = slides.find((one) => one.name === place.slide) ?? slides[0];
-    go(slide, clamp((parseInt(place.patch) || 1) - 1, 0, slide.patches.length - 1), place);
+    const slide = slides.find((one) => one.name === place.slide);
+    go(slide, slide?.patches[Math.min(parseInt(place.patch), slide.patches.length) - 1], place);
+    byId("missing").hidden = Boolean(slide) || place.slide === undefined;
+    byId("missing").textContent = `There is no slide “${place.slide}” here, so another is shown.`;
   };
   addEventListener("hashchange", follow);
   follow();

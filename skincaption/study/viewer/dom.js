@@ -23,6 +23,19 @@ const range = (first, last) => Array.from({ length: Math.max(last - first + 1, 0
 const roundStep = (span) => [5, 2, 1].map((k) => k * 10 ** Math.floor(Math.log10(span))).find((k) => k <= span);
 const indexOfLeast = (values) => values.reduce((best, value, at) => (value < values[best] ? at : best), 0);
 
+function tally(values) {
+  const counts = new Map();
+  for (const value of values) counts.set(value, (counts.get(value) ?? 0) + 1);
+  return counts;
+}
+
+// Runs of neighbours, as arrays. `joins` is asked of an item and the one before it.
+function runsOf(items, joins) {
+  const runs = [];
+  items.forEach((item, at) => (at && joins(item, items[at - 1]) ? runs.at(-1).push(item) : runs.push([item])));
+  return runs;
+}
+
 // One SVG path for each colour keeps thousands of patches quick to draw.
 function pathsByColour(patches, colourOf, shapeOf, paint) {
   const shapes = new Map();

@@ -1,6 +1,6 @@
 // The slide, with a band of colour beside its epidermis. Close up, the patches are laid over it in full detail.
 //
-// A slide has `size`, `patches` and, if it is in microns, `picture` and `lines`. A patch is drawn if it has a
+// A slide has `size`, `patches` and, if it is in microns, `picture`, `lines` and `gaps`. A patch is drawn if it has a
 // `stretch` of the line; it may have `corners`, and `angle`, which is where its keratin faces.
 const BAND_PX = 7;
 const DETAIL_FROM_PX = 56;
@@ -10,7 +10,7 @@ const PIECE = 50;
 class SlideMap {
   constructor(colourOf) {
     this.colourOf = colourOf;
-    this.parts = Object.fromEntries(["picture", "detail", "lines", "band"].map((name) => [name, svg("g", { class: name })]));
+    this.parts = Object.fromEntries(["picture", "detail", "lines", "band", "specks", "gaps"].map((name) => [name, svg("g", { class: name })]));
     this.frame = svg("path", { class: "frame" });
     this.world = svg("g", {}, ...Object.values(this.parts), this.frame);
     this.ruler = svg("g", { class: "ruler" });
@@ -52,10 +52,11 @@ class SlideMap {
 
   show(slide) {
     const [width, height] = slide.size;
-    const { picture, lines, detail } = this.parts;
+    const { picture, lines, gaps, detail } = this.parts;
     Object.assign(this, { slide, placed: slide.patches.filter((patch) => patch.stretch), tiles: new Map(), painted: null });
     picture.replaceChildren(slide.picture ? svg("image", { href: slide.picture, width, height, preserveAspectRatio: "none" }) : "");
-    lines.replaceChildren(svg("path", { d: (slide.lines ?? []).map((line) => `M${line.join(" ")}`).join("") }));
+    lines.replaceChildren(svg("path", { d: pathThrough(slide.lines ?? []) }));
+    gaps.replaceChildren(svg("path", { d: pathThrough(slide.gaps ?? []) }));
     detail.replaceChildren();
     this.fit();
   }
@@ -123,16 +124,24 @@ class SlideMap {
       const own = this.placed.slice(at * PIECE, (at + 1) * PIECE);
       const piece = (pieces[at] ??= { group: this.parts.band.appendChild(svg("g")) });
       if (piece.colours === (piece.colours = own.map(this.colourOf).join())) continue;
-      piece.group.replaceChildren(...pathsByColour(own, this.colourOf, (patch) => `M${this.bandOf(patch).join(" ")}`, "stroke"));
+      piece.group.replaceChildren(...pathsByColour(own, this.colourOf, (patch) => pathThrough([this.bandOf(patch)]), "stroke"));
     }
-    this.parts.band.setAttribute("stroke-width", BAND_PX);
+    this.drawSpecks();
+    this.world.setAttribute("stroke-width", BAND_PX);
     this.drawFrame();
     this.ruler.replaceChildren();
     if (!this.slide.picture) return;
-    const microns = roundStep(this.width / 5 / this.scale);
-    this.ruler.append(
-      svg("rect", { x: 10, y: this.height - 12, width: microns * this.scale, height: 3 }),
-      svg("text", { x: 10, y: this.height - 17 }, microns < 1000 ? `${microns} µm` : `${microns / 1000} mm`));
+    this.ruler.append(...scaleBar(this.scale, this.width, this.height));
+  }
+
+  // A run so short that its neighbours would cover it is drawn again above them, the rarest colour last.
+  drawSpecks() {
+    const counts = tally(this.placed.map(this.colourOf));
+    const extent = ({ stretch }) => Math.hypot(stretch.at(-1)[0] - stretch[0][0], stretch.at(-1)[1] - stretch[0][1]);
+    const specks = runsOf(this.placed, (patch, before) => this.colourOf(patch) === this.colourOf(before))
+      .filter((run) => run.length * extent(run[0]) * this.scale < 2 * BAND_PX).flat()
+      .sort((a, b) => counts.get(this.colourOf(b)) - counts.get(this.colourOf(a)));
+    this.parts.specks.replaceChildren(...pathsByColour(specks, this.colourOf, (patch) => pathThrough([this.bandOf(patch)]), "stroke"));
   }
 
   mark(patch) {
@@ -164,8 +173,15 @@ class SlideMap {
   }
 }
 
+const pathThrough = (lines) => lines.map((line) => `M${line.join(" ")}`).join("");
 const middleOf = (points) => points[points.length >> 1];
 const sideOf = ({ corners }) => (corners ? Math.hypot(corners[1][0] - corners[0][0], corners[1][1] - corners[0][1]) : 0);
+
+function scaleBar(pixelsPerMicron, width, height) {
+  const microns = roundStep(width / 5 / pixelsPerMicron);
+  return [svg("rect", { x: 10, y: height - 12, width: microns * pixelsPerMicron, height: 3 }),
+    svg("text", { x: 10, y: height - 17 }, microns < 1000 ? `${microns} µm` : `${microns / 1000} mm`)];
+}
 
 function tileOf({ image, corners: [[x, y], right, , below] }) {
   const transform = `matrix(${[right[0] - x, right[1] - y, below[0] - x, below[1] - y, x, y]})`;

@@ -1,5 +1,5 @@
 // All of a slide's tracks at a glance. It shows which part the strip has in view, and leads to any other.
-const OVERVIEW_PX = { widest: 4000, track: 8 };
+const OVERVIEW_TRACK_PX = 8;
 
 class Overview {
   constructor({ layers, look, choose, tip }) {
@@ -19,16 +19,19 @@ class Overview {
     addTip(this.box, (event) => tip(patchAt(event)));
   }
 
-  // A column of pixels for each patch, which the browser stretches.
+  // A column of pixels for each patch, which the browser stretches. Where patches share one, the rarest colour shows.
   paint(slide) {
     const { patches } = (this.slide = slide);
-    const { track } = OVERVIEW_PX;
-    const [width, height] = [Math.min(patches.length, OVERVIEW_PX.widest), Math.max(this.layers.length * track - 1, 1)];
+    const track = OVERVIEW_TRACK_PX;
+    const [width, height] = [clamp(this.box.clientWidth, 1, patches.length), Math.max(this.layers.length * track - 1, 1)];
     const picture = new ImageData(width, height);
     this.layers.forEach((layer, row) => {
       const top = 4 * width * row * track;
+      const looks = patches.map((patch) => this.look(patch, layer));
+      const counts = tally(looks.map((look) => look.colour));
       for (let x = 0; x < width; x++) {
-        const { colour, kind } = this.look(patches[Math.floor((x * patches.length) / width)], layer);
+        const sharing = looks.slice(...[x, x + 1].map((edge) => Math.floor((edge * patches.length) / width)));
+        const { colour, kind } = sharing[indexOfLeast(sharing.map((look) => counts.get(look.colour)))];
         if (!colour) continue;
         picture.data.set(channelsOf(colour), top + 4 * x);
         picture.data[top + 4 * x + 3] = ["suggested", "unsure"].includes(kind) ? 70 : 255;

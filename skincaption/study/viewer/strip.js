@@ -24,7 +24,7 @@ class Strip {
         ...this.layers.map((layer) => html("div", {}, title(layer.name)))),
       this.scroller);
     this.listen();
-    new ResizeObserver(() => this.slide && this.drawInView()).observe(this.scroller);
+    new ResizeObserver(() => this.slide && this.paint()).observe(this.scroller);
   }
 
   listen() {
@@ -142,17 +142,29 @@ class Strip {
 
   // Neighbours that look alike share one cell, which has room for the finding's name.
   runs(indices, layer) {
-    const runs = [];
-    for (const index of indices) {
-      const [patch, run] = [this.slide.patches[index], runs.at(-1)];
-      const look = this.look(patch, layer);
-      if (run && !patch.afterGap && run.text === look.text && run.kind === look.kind) run.last = index;
-      else runs.push({ ...look, first: index, last: index });
-    }
-    return runs.filter((run) => run.colour).map(({ text, colour, kind, first, last }) => html("div",
-      { class: `run ${kind} ${isDark(colour) ? "dark" : ""}`, style: `${this.span(first, last)}; --colour: ${colour}` },
-      html("span", {}, text)));
+    const cells = indices.map((index) => ({ index, ...this.look(this.slide.patches[index], layer) }));
+    const joins = (cell, before) => !this.slide.patches[cell.index].afterGap && cell.text === before.text && cell.kind === before.kind;
+    return runsOf(cells, joins).filter(([first]) => first.colour).map((run) => {
+      const { text, colour, kind, index } = run[0];
+      const lines = linesWithin(text, run.length * this.pitch - 9);
+      const classes = ["run", kind, isDark(colour) ? "dark" : "", lines.length > 1 ? "wrapped" : ""];
+      return html("div", { class: classes.join(" "), style: `${this.span(index, run.at(-1).index)}; --colour: ${colour}` },
+        html("span", {}, lines.join("\n")));
+    });
   }
+}
+
+// A name is shown whole, on one line or on two small ones, or else not at all: a piece of it could be misread.
+const measuring = html("canvas").getContext("2d");
+
+function linesWithin(text, width) {
+  const fits = (lines) => {
+    measuring.font = `${lines.length > 1 ? 10 : 12}px system-ui, sans-serif`;
+    return lines.every((line) => measuring.measureText(line).width <= width);
+  };
+  const words = text.split(" ");
+  const halves = range(1, words.length - 1).map((at) => [words.slice(0, at).join(" "), words.slice(at).join(" ")]);
+  return [[text], ...halves].find(fits) ?? [];
 }
 
 function isDark(colour) {

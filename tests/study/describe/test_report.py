@@ -1,5 +1,6 @@
 """The page and the sums, on readings that are made up so that each kind of doubt occurs."""
 
+import base64
 import io
 import json
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from pypdf import PdfReader
 
 import skincaption as sc
 from skincaption.slides.patches.chart import chart
@@ -22,6 +24,7 @@ from skincaption.synthetic import SyntheticSection
 MICRO = Path(__file__).parents[2] / "fixtures/format_1/run/model"
 VOCABULARY = sc.Vocabulary.load()
 FINDINGS = {"keratin": "thin keratosis", "epidermis": "severe dysplasia", "dermis": "normal"}
+RIVALS = {"epidermis": {"full-thickness dysplasia": 0.08}}
 # Indices among the first slide's patches.
 FLAGGED, UNSURE, DOUBTFUL = 1, 2, 3
 STEP_MM = 0.1072
@@ -34,11 +37,10 @@ def made_up(model, paths, budget, edits):
         yield Reading(
             VOCABULARY.format(FINDINGS),
             FINDINGS,
-            {layer: {finding: 0.9} for layer, finding in FINDINGS.items()},
+            {layer: {finding: 0.9} | RIVALS.get(layer, {}) for layer, finding in FINDINGS.items()},
             "blurred" if is_first and index == FLAGGED else None,
             budget.patch(path),
-            budget.reconstruction(frames[0]),
-            [("The dermis appears normal.", np.eye(4) + 0.1)],
+            [("The dermis appears normal.", np.eye(4) * 20 + 1), ("The epidermis ...", np.eye(4) * 0.1 + 1)],
             {"dysplasia": index / 10},
             budget.edits(frames, 1) if index == 0 else None,
             unsure=("epidermis",) if is_first and index == UNSURE else (),
@@ -121,7 +123,7 @@ def test_doubts_show_on_hover_and_in_a_list(page):
     assert "Flagged: blurred" in page.inner_text("#tip")
     assert page.locator("#flagged-list a").all_inner_texts() == ["Patch 2", "Patch 3", "Patch 4"]
     page.click("#flagged-list >> text=Patch 3")
-    page.wait_for_selector("#unsure:has-text('Not sure of the epidermis')")
+    page.wait_for_selector("#unsure:has-text('epidermis: severe dysplasia, or full-thickness dysplasia')")
     page.keyboard.press("ArrowRight")
     assert "may not be epidermis" in page.inner_text("#flag")
 
@@ -132,7 +134,7 @@ def test_the_caption_and_flag_stay_on_screen_and_the_patch_has_its_own_size(page
     page.keyboard.press("ArrowRight")
     for part in ("#name", "#correcting"):
         page.locator(part).scroll_into_view_if_needed()
-        for box in (page.locator("#caption").bounding_box(), page.locator("#flag").bounding_box()):
+        for box in (page.locator(name).bounding_box() for name in ("#whose", "#caption", "#flag")):
             assert 0 <= box["y"] < size[1] - box["height"]
     assert page.locator("#image").bounding_box()["width"] >= 256
     assert page.evaluate("document.documentElement.scrollWidth") <= size[0]
@@ -187,10 +189,9 @@ def test_a_patch_without_edits_leads_to_one_with_them_and_pictures_are_marked(pa
     assert not page.is_visible("#sliders")
     page.click("#to-edits")
     assert page.is_visible("#sliders") and page.inner_text("#where").startswith("Patch 1 ")
-    for figure in ("#rebuilt", "#edited"):
-        assert "Generated" in page.locator(figure).evaluate(
-            "(one) => getComputedStyle(one, '::after').content"
-        )
+    assert "Generated" in page.locator("#edited").evaluate(
+        "(one) => getComputedStyle(one, '::after').content"
+    )
 
 
 def test_print_has_every_slide_with_its_colours(page):
@@ -203,7 +204,61 @@ def test_print_has_every_slide_with_its_colours(page):
     assert np.median(pixels(page.locator("#edited").screenshot()), axis=0) == pytest.approx(
         [0, 200, 0], abs=9
     )
-    assert page.pdf().count(b"/Type /Page\n") == 4
+    sheets = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(page.pdf())).pages]
+    assert [page.inner_text("#notice")[:20] in sheet for sheet in sheets] == [True] * 4
+
+
+def test_the_tab_names_the_slide_and_a_missing_one_is_named(out, browse):
+    page = browse((out / "report.html").as_uri() + "#slide=b&patch=2")
+    assert page.title() == "b · skincaption" and not page.is_visible("#missing")
+    page.evaluate("location.hash = 'slide=gone&patch=2'")
+    page.wait_for_selector("#missing:has-text('no slide “gone”')")
+
+
+def test_each_page_names_the_folder_to_label(out, browse):
+    assert "the folder of this page" in browse((out / "report.html").as_uri()).inner_text("#correcting")
+    assert "the folder above" in browse((out / "reports/a.html").as_uri()).inner_text("#correcting")
+
+
+def test_the_legend_and_the_tables_agree_and_unsure_is_split_by_finding(page):
+    shown = page.locator("#legend > span").all_inner_texts()
+    bars = page.locator("#summary > :has(h3:text-is('Epidermis')) .bar").all_inner_texts()
+    lengths = dict(bar.split("\n") for bar in bars)
+    assert shown == ["severe dysplasia", "severe dysplasia?", "flagged", "doubtful"]
+    assert (
+        list(lengths) == page.locator("#comparison thead th").all_inner_texts()[2:-1] == [*shown, "no patch"]
+    )
+    assert lengths["severe dysplasia?"] == f"{STEP_MM:.2f}"
+    assert page.inner_text("#slides h2").startswith("Epidermis in all slides")
+
+
+def test_one_patch_shows_on_a_map_that_gives_it_less_than_a_pixel(page):
+    page.evaluate("data.slides[0].size = [200000, 100000]; map.show(data.slides[0]); map.frame.remove()")
+    page.evaluate(
+        "data.slides[0].patches.forEach((one, at) => (one.counted.epidermis = at == 4 ? 'severe dysplasia' : 'normal'))"
+    )
+    page.evaluate("map.paint()")
+    assert (np.abs(pixels(page.locator("#map").screenshot()) - [0xF5, 0x82, 0x20]).sum(axis=1) < 9).sum() > 20
+
+
+def test_attention_has_one_scale(page):
+    glows = [image.get_attribute("src") for image in page.locator("#attention img[alt=Attention]").all()]
+    strong, faint = (
+        Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))).getextrema()[3][1] for url in glows
+    )
+    assert strong > 100 and faint < 5
+
+
+def test_no_name_on_a_track_is_cut(page):
+    seen = set()
+    for _ in range(3):
+        for run in page.locator(".run").all():
+            assert run.locator("span").bounding_box()["width"] <= run.bounding_box()["width"]
+            seen.add(run.inner_text().replace("\n", " "))
+        page.get_by_label("Shrink the strip").click()
+    assert (
+        {"", "thin keratosis"} <= seen <= {"", *FINDINGS.values(), "severe dysplasia?", "flagged", "doubtful"}
+    )
 
 
 def test_every_finding_of_a_layer_has_a_colour_of_its_own():

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import skincaption as sc
 from skincaption.data.manifest import read_manifest
 from skincaption.data.tables import read_table
+from skincaption.study.label.layout import finding_keys
 
 MICRO = Path(__file__).parents[2] / "fixtures/format_1/run/model"
 VOCABULARY = sc.Vocabulary.load()
@@ -183,6 +184,102 @@ def test_a_spreadsheet_that_saves_an_old_copy_loses_nothing(manifest, serve, bro
     rows = saved(page, manifest).set_index("x")
     assert list(rows["caption"][["0", "100"]]) == [NORMAL, "The dermis shows inflammation."]
     assert set(rows["stain"]) == {"H&E"} and not page.inner_text("#alerts")
+
+
+def test_space_repeats_the_last_caption_that_stands(manifest, serve, browse):
+    page = browse(serve(manifest))
+    press(page, "a ArrowRight g Control+z ArrowRight Space")
+    assert stated(saved(page, manifest), "epidermis")[:3] == ["normal", "", "normal"]
+
+
+def test_a_note_on_a_stretch_is_added_and_is_undone_and_redone_whole(manifest, serve, browse):
+    page = browse(serve(manifest))
+    press(page, "n i n k Enter Shift+ArrowRight n")
+    for letter in "ab":
+        press(page, letter)
+        page.wait_for_function("(end) => editor.patch.label[NOTE].endsWith(end)", arg=letter)
+    press(page, "Enter")
+    assert list(saved(page, manifest)["note"][:3]) == ["ink; ab", "ab", ""]
+    press(page, "Control+z")
+    assert list(saved(page, manifest)["note"][:2]) == ["ink", ""]
+    page.get_by_label("Redo").click()
+    assert list(saved(page, manifest)["note"][:2]) == ["ink; ab", "ab"]
+
+
+def test_modifiers_come_off_a_suggestion_and_stay_off_eroded(described, serve, browse):
+    described.write_text(described.read_text().replace("keratosis", "thin keratosis"))
+    page = browse(serve(described))
+    expect(page.locator("[data-finding=keratin]")).to_have_text("suggested: thin keratosis")
+    press(page, "q")
+    expect(page.locator("[data-finding=keratin]")).to_have_text("suggested: keratosis")
+    press(page, "Enter Enter ArrowLeft 0 ArrowRight =")
+    rows = saved(page, described)
+    assert stated(rows, "keratin")[:2] == ["keratosis", "eroded"]
+    assert rows["rejected"][2] == "fold or artefact"
+
+
+def test_keys_go_by_their_place_on_french_and_russian_keyboards(manifest, serve, browse):
+    page = browse(serve(manifest))
+    keyboard, control, shift = page.context.new_cdp_session(page), 2, 8
+    for key, code, modifiers in [
+        *[("-", "Digit6", 0), ("ArrowRight", "ArrowRight", 0), ("4", "Digit4", shift)],
+        *[("\u0444", "KeyA", 0), ("\u044f", "KeyZ", 0), ("\u044f", "KeyZ", control)],
+        *[("w", "KeyZ", 0), ("z", "KeyW", control)],
+    ]:
+        keyboard.send(
+            "Input.dispatchKeyEvent", {"type": "keyDown", "key": key, "code": code, "modifiers": modifiers}
+        )
+    assert list(saved(page, manifest)["caption"][:2]) == [
+        "The upper layer shows keratosis with parakeratosis.",
+        "The upper layer shows keratosis. The epidermis appears normal.",
+    ]
+
+
+def test_keys_work_after_the_slide_menu_was_opened_and_left(manifest, serve, browse):
+    page = browse(serve(manifest))
+    page.click("#slide")
+    press(page, "Escape")
+    page.focus("#slide")
+    press(page, "a")
+    assert stated(saved(page, manifest), "epidermis")[0] == "normal"
+
+
+def test_a_fourth_layer_moves_no_key():
+    layers = VOCABULARY.layers
+    *same, added = finding_keys([*layers, layers[2].model_copy(update={"name": "subcutis"})])
+    assert same == finding_keys(layers)
+    assert list(added.values()) == list(layers[2].terms) and not any(set(added) & set(one) for one in same)
+
+
+def test_behind_a_proxy_the_page_says_to_use_ssh(manifest, serve, browse):
+    page = browse(serve(manifest))
+    as_from_a_hub = {"Origin": "http://hub.test"}
+    page.route("**/sync", lambda route: route.fulfill(response=route.fetch(headers=as_from_a_hub)))
+    expect(page.locator("#alerts")).to_contain_text("ssh -L")
+    assert "started again" not in page.inner_text("#alerts")
+
+
+@pytest.mark.usefixtures("serve")
+def test_a_restart_keeps_the_place_and_disables_the_old_tab(manifest, browse):
+    with sc.label(manifest, port=0, browser=False) as first:
+        old = browse(first.address + "#slide=b&patch=2")
+        with old.expect_response(lambda answer: "synthetic_00010" in (answer.request.post_data or "")):
+            press(old, "h ArrowRight")
+    with sc.label(manifest, port=urlsplit(first.address).port, browser=False) as second:
+        expect(old.locator("#alerts")).to_contain_text("started again")
+        press(old, "a")
+        assert old.locator("main").evaluate("(main) => main.inert") and old.evaluate("editor.done") == []
+        expect(browse(second.address).locator("#where")).to_have_text("Patch 3 of 4")
+
+
+def test_two_tabs_that_disagree_while_the_server_is_down_are_put_to_the_user(manifest, serve, browse):
+    tabs = [browse(address := serve(manifest)), browse(address)]
+    for tab, key in zip(tabs, "as", strict=True):
+        tab.route("**/sync", lambda route: route.abort())
+        press(tab, key)
+        tab.close()
+    page = browse(address)
+    expect(page.locator("#alerts")).to_contain_text("is now “normal”, and yours was “mild dysplasia”")
 
 
 @pytest.fixture
