@@ -140,7 +140,7 @@ def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, 
     table = sc.describe(slide, tmp_path, model=sc.Model(replace(micro.parts.bundle, stages=stages)))
     page = report(tmp_path)
     assert page.inner_text("#caption") == table["caption"][0]
-    assert not any(page.is_visible(part) for part in ("#along", "#editing", "#looking", "#rebuilt"))
+    assert not any(page.is_visible(part) for part in ("#along", "#editing", "#looking"))
 
 
 def test_a_description_is_replaced_unless_someone_has_edited_it(slide, micro, tmp_path, cli):

@@ -233,11 +233,12 @@ def test_the_legend_and_the_tables_agree_and_unsure_is_split_by_finding(page):
 
 
 def test_one_patch_shows_on_a_map_that_gives_it_less_than_a_pixel(page):
-    page.evaluate("data.slides[0].size = [200000, 100000]; map.show(data.slides[0]); map.frame.remove()")
-    page.evaluate(
-        "data.slides[0].patches.forEach((one, at) => (one.counted.epidermis = at == 4 ? 'severe dysplasia' : 'normal'))"
-    )
-    page.evaluate("map.paint()")
+    page.evaluate("""
+        const [slide] = data.slides;
+        slide.patches.forEach((patch, at) => (patch.counted.epidermis = at == 4 ? 'severe dysplasia' : 'normal'));
+        map.show({ ...slide, size: [200000, 100000] });
+        map.frame.remove();
+    """)
     assert (np.abs(pixels(page.locator("#map").screenshot()) - [0xF5, 0x82, 0x20]).sum(axis=1) < 9).sum() > 20
 
 
