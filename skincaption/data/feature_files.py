@@ -1,11 +1,13 @@
 """Features that another program computed, by image: an .npz or an .h5 file."""
 
+import filecmp
+import math
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import takewhile
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,8 @@ from skincaption.core import files, progress
 from skincaption.core.errors import InputError
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
-_MAX_BYTES = 2**37
+MOST_VALUES = 2**24
+_MAX_BYTES, _MOST_IMAGES, _MOST_FOLDERS = 2**37, 5_000_000, 32
 _NAME_KEYS = ("images", "image", "names", "paths", "filenames", "ids")
 _LAYOUT = (
     "It needs an array `features` and an array `images` of their names, or one array under each image's name."
@@ -28,91 +31,165 @@ class FeatureFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._reading():
-            arrays = _arrays(path)
-            if "features" in arrays:
-                names, self._rows = self._names(arrays), arrays["features"]
-                keys: Sequence[Any] = range(len(names))
-                if len(names) != len(self._rows):
-                    raise InputError(
-                        f"{path} has {len(names)} names, but {len(self._rows)} rows of features."
-                    )
+            self._opened_as = self._state()
+            arrays, shapes = _arrays(path)
+            if "features" in shapes:
+                self._refuse_large(shapes["features"][1:])
+                self._names = self._listed_names(arrays, shapes)
+                rows = arrays["features"]
+                self._row = lambda number: rows[number]
             else:
-                names = keys = list(arrays)
-                self._rows = arrays
-        if not names:
+                for shape in shapes.values():
+                    self._refuse_large(shape)
+                self._names = list(shapes)
+                self._row = lambda number: arrays[self._names[number]]
+        if not self._names:
             raise InputError(f"{path} holds no features. {_LAYOUT}")
-        self._keys, self._by_name = keys, defaultdict[str, list[tuple[list[str], Any]]](list)
-        for name, key in zip(names, keys, strict=True):
-            last, *folders = name.strip().replace("\\", "/").split("/")[::-1]
-            self._by_name[last].append(([folder for folder in folders if folder not in (".", "..")], key))
+        self._by_ending: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        for number, name in enumerate(self._names):
+            for ending in _endings(name):
+                self._by_ending[ending].append(number)
+        self._owners: dict[int, Path] = {}
+        self._shape: tuple[int, ...] | None = None
 
-    def of(self, images: Sequence[Path]) -> np.ndarray:
-        return self._stacked([self._key(image) for image in images])
+    @property
+    def digest(self) -> str:
+        """Of the file's contents."""
+        self._refuse_changed()
+        return self._digest
 
-    def sample(self, count: int) -> np.ndarray:
-        return self._stacked(self._keys[:: max(len(self._keys) // count, 1)])
+    @cached_property
+    def _digest(self) -> str:
+        return files.sha256(self.path)
+
+    def of(self, image: Path) -> np.ndarray:
+        values = self._read(self._number(image))
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"The features of {image} in {self.path} hold a NaN or an infinity. Compute them again."
+            )
+        return values
+
+    def sample(self, count: int) -> Iterator[np.ndarray]:
+        """About `count` rows, evenly spread, but for those that are not finite."""
+        rows = map(self._read, range(0, len(self._names), max(len(self._names) // count, 1)))
+        return (row for row in rows if np.isfinite(row).all())
 
     def refuse_missing(self, images: Sequence[Path]) -> None:
+        """Also refuses two images that would get the same row."""
         if missing := [image.name for image in images if not self._candidates(image)]:
             raise InputError(f"{self.path} has no features for {progress.first_few(missing, 5)}. {_LAYOUT}")
+        for image in images:
+            self._number(image)
 
-    def _candidates(self, image: Path) -> list[tuple[int, Any]]:
-        """Each row that could be the image's, with the number of folders that they share. Of a path from another
-        machine only the last folder has to agree."""
-        own, found = image.absolute().parts[-2::-1], []
-        for folders, key in self._by_name.get(image.name) or self._by_name.get(image.stem, []):
-            shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(folders, own, strict=False))))
-            is_absolute = bool(folders) and (not folders[-1] or folders[-1].endswith(":"))
-            found += [(shared, key)] * (shared >= (1 if is_absolute else len(folders)))
-        return found
+    def _candidates(self, image: Path) -> list[int]:
+        """The rows whose names share the most with the image's path."""
+        folders = image.absolute().parts[:-1]
+        for start in range(len(folders) + 1):
+            for name in (image.name, image.stem):
+                if numbers := self._by_ending.get((*folders[start:], name)):
+                    return numbers
+        return []
 
-    def _key(self, image: Path) -> Any:
-        self.refuse_missing([image])
-        shared = self._candidates(image)
-        most = max(length for length, _ in shared)
-        best = [key for length, key in shared if length == most]
-        if len(best) > 1:
+    def _number(self, image: Path) -> int:
+        numbers = self._candidates(image)
+        if not numbers:
+            self.refuse_missing([image])
+        if len(numbers) > 1:
             raise InputError(
-                f"{self.path} has {len(best)} rows that could be {image}. Name each by its path, once."
+                f"{self.path} has {len(numbers)} rows that could be {image}. Name each by its path, once."
             )
-        return best[0]
+        owner = self._owners.setdefault(numbers[0], image.absolute())
+        if (
+            owner != image.absolute()
+            and owner.is_file()
+            and image.is_file()
+            and not filecmp.cmp(owner, image, False)
+        ):
+            raise InputError(
+                f"The row '{self._names[numbers[0]]}' of {self.path} could be {owner} or {image}. Name each image "
+                "with its folder."
+            )
+        return numbers[0]
 
-    def _stacked(self, keys: Sequence[Any]) -> np.ndarray:
+    def _read(self, number: int) -> np.ndarray:
         with self._reading():
-            rows = [np.asarray(self._rows[key], np.float32) for key in keys]
-        if len(shapes := {row.shape for row in rows}) > 1:
-            raise InputError(f"The features in {self.path} differ in shape: {progress.first_few(shapes, 3)}.")
-        return np.stack(rows)
+            self._refuse_changed()
+            values = np.asarray(self._row(number), np.float32)
+        self._shape = self._shape or values.shape
+        if values.shape != self._shape:
+            raise InputError(
+                f"The features in {self.path} differ in shape: {self._shape} and {values.shape}."
+            )
+        return values
 
-    def _names(self, arrays: Mapping[str, Any]) -> list[str]:
-        key = next((key for key in _NAME_KEYS if key in arrays), None)
+    def _listed_names(self, arrays: Mapping[str, Any], shapes: dict[str, tuple[int, ...]]) -> list[str]:
+        key = next((key for key in _NAME_KEYS if key in shapes), None)
+        if key is None and "coords" in shapes:
+            raise InputError(
+                f"{self.path} holds the features of a slide's tiles, as CLAM and TRIDENT write them. Ours are other "
+                "patches, turned upright along the epidermis. Compute features on the images that `skincaption "
+                f"patches` writes, and save those in a file. {_LAYOUT}"
+            )
         if key is None:
             raise InputError(f"{self.path} does not say which image each row is of. {_LAYOUT}")
+        count, rows = math.prod(shapes[key]), math.prod(shapes["features"][:1])
+        if count != rows:
+            raise InputError(f"{self.path} has {count} names, but {rows} rows of features.")
+        if count > _MOST_IMAGES:
+            raise InputError(
+                f"{self.path} names {count:,} images, and the limit is {_MOST_IMAGES:,}. Split it up."
+            )
         return [name.decode() if isinstance(name, bytes) else str(name) for name in np.ravel(arrays[key])]
+
+    def _refuse_large(self, shape: tuple[int, ...]) -> None:
+        if math.prod(shape) > MOST_VALUES:
+            raise InputError(
+                f"{self.path} has {math.prod(shape):,} values for one image, and the limit is {MOST_VALUES:,}."
+            )
+
+    def _state(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _refuse_changed(self) -> None:
+        if self._state() != self._opened_as:
+            raise InputError(f"{self.path} has changed since it was opened. Load the model again.")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
-        try:
-            with files.reading(self.path, _MAX_BYTES):
-                try:
-                    yield
-                except OSError as error:  # h5py's have no reason of the system's
-                    raise ValueError(error) from error
-        except InputError:
-            raise
-        except (ValueError, TypeError, EOFError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-            fault = (
-                "its names are Python objects; save them with .astype(str)"
-                if "Object arrays" in str(error)
-                else error
-            )
-            raise InputError(f"Cannot read features from {self.path}: {fault}") from error
+        with files.reading(self.path, _MAX_BYTES):
+            try:
+                yield
+            except InputError:
+                raise
+            except (
+                OSError,
+                ValueError,
+                TypeError,
+                EOFError,
+                LookupError,
+                MemoryError,
+                zipfile.BadZipFile,
+                zlib.error,
+            ) as error:
+                advice = ". Save its names with .astype(str)." if "Object arrays" in str(error) else ""
+                raise InputError(f"Cannot read features from {self.path}: {error}{advice}") from error
 
 
-def _arrays(path: Path) -> Mapping[str, Any]:
-    """Each is read when it is asked for."""
+def _endings(name: str) -> list[tuple[str, ...]]:
+    """How an image's path must end to be that name. Of a path from another machine, the last folder is enough."""
+    first, *rest = name.strip().replace("\\", "/").split("/")
+    parts = tuple(part for part in (first, *rest) if part not in ("", ".", ".."))[-_MOST_FOLDERS:]
+    is_absolute = not first or first.endswith(":")
+    return [parts[start:] for start in range(len(parts) - 1)] if is_absolute else [parts]
+
+
+def _arrays(path: Path) -> tuple[Mapping[str, Any], dict[str, tuple[int, ...]]]:
+    """The arrays, each read only when it is asked for, and the shapes that they declare."""
     if path.suffix.lower() == ".npz":
-        return np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False)
+        archive = np.lib.npyio.NpzFile(path.open("rb"), own_fid=True, allow_pickle=False)
+        return archive, {name: _declared_shape(archive, name) for name in archive}
     import h5py
 
     found = {}
@@ -120,4 +197,10 @@ def _arrays(path: Path) -> Mapping[str, Any]:
     h5py.File(path).visititems(
         lambda name, item: found.update({name: item} if isinstance(item, h5py.Dataset) else {})
     )
-    return found
+    return found, {name: array.shape for name, array in found.items()}
+
+
+def _declared_shape(archive: Any, name: str) -> tuple[int, ...]:
+    with archive.zip.open(f"{name}.npy") as file:
+        np.lib.format.read_magic(file)
+        return np.lib.format.read_array_header_1_0(file)[0]

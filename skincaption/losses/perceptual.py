@@ -40,8 +40,8 @@ class PerceptualLoss(SavedByArguments):
     positions and summed over the network's blocks.
 
     Args:
-        backbone: "vgg16", "vgg19", or a keras-hub backbone such as "hf://timm/resnet18.a1_in1k".
-            ImageNet weights are downloaded on first use.
+        backbone: "vgg16", "vgg19", or a keras-hub backbone such as "hf://timm/vgg16.tv_in1k" or
+            "hf://timm/resnet18.a1_in1k". ImageNet weights are downloaded on first use.
         weights_file: A local Keras weights file for VGG without its top, instead of the download.
         channel_weights_file: An .npz with a vector for each block, "block1" onward. Each block's channels
             are then summed to one map with these weights before comparing, as in the authors' code.

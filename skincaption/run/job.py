@@ -56,7 +56,8 @@ class Job:
 
     def raw_encoded(self, rows: pd.DataFrame, copies: Copying | None, flips: bool = True) -> Column:
         """The frozen encoder's features. A file has none for mirrored or augmented copies."""
-        encoder, paths = cast(Encoder, self.encoder), rows["path"].to_numpy(str)
+        encoder = cast(Encoder, self.parts.encoder.given if "encoder" in self.parts else self.encoder)
+        paths = rows["path"].to_numpy(str)
         if encoder.kind == "file":
             return Rows(paths, np.arange(len(paths)), lambda some: encoder.features(None, list(some)))
         digest = f"{encoder.probe.round(2).tolist()} {self.settings.encoder}"

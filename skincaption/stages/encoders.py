@@ -1,33 +1,38 @@
 """The stage "encoder": a frozen network of the user's choice, in place of the VQ-GAN."""
 
+import hashlib
 import math
 import os
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from skincaption.core.batches import batches
 from skincaption.core.errors import InputError, ModelError
 from skincaption.core.files import PathLike
-from skincaption.data.feature_files import SUFFIXES, FeatureFile
+from skincaption.data.feature_files import MOST_VALUES, SUFFIXES, FeatureFile
 from skincaption.data.images import ImageLike
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import Stage
 
 EncoderLike = PathLike | Callable[[np.ndarray], Any]
-_MOST_VALUES = 2**24
-_FILE_SAMPLE = 200
+_BATCH, _FILE_SAMPLE, _AXES_SAMPLE, _MOST_AXES = 32, 200, 2000, 8
 # Other hardware or half precision moves features by far less than this share of their length.
 _SAME_WITHIN = 0.05
+_OTHER_WAYS = (
+    "Any encoder can also be run by your own code: pass a function as `encoder=`, or save its features of the "
+    "patches in an .npz or .h5 file and name that."
+)
 
 
 class Encoder:
     """A function, a keras-hub name or folder, or a file of features. `features` gives (n, side, side, width)."""
 
-    def __init__(self, given: EncoderLike, settings: Settings) -> None:
-        self._given, self._size, self._side = given, settings.data.image_size, settings.encoder.largest_grid
+    def __init__(self, given: EncoderLike, settings: Settings, open_network: Callable | None = None) -> None:
+        self._given, self._settings, self._open_network = given, settings, open_network
         self.file: FeatureFile | None = None
         if callable(given):
             self.kind, self.name = "function", getattr(given, "__name__", type(given).__name__)
@@ -46,73 +51,128 @@ class Encoder:
         paths = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]
         if len(paths) < len(sources):
             raise InputError(f"{self.name} has features by file name, so give images as paths.")
-        return self._as_grids(self.file.of(paths), len(paths))
+        return np.concatenate([self._as_grids(self.file.of(path)[None], 1) for path in paths])
 
     @cached_property
     def probe(self) -> np.ndarray:
-        """What it makes of two fixed pictures, or the mean of a file's rows. That tells it from other encoders."""
+        """What tells it from other encoders: its w of two fixed pictures, or of a sample of a file's rows."""
         if self.file is not None:
-            sample = self.file.sample(_FILE_SAMPLE)
-            return self._as_grids(sample, len(sample)).mean(axis=(0, 1, 2))
-        y, x = np.mgrid[: self._size, : self._size] / self._size
+            if rows := [as_w(self._as_grids(row[None], 1)) for row in self.file.sample(_FILE_SAMPLE)]:
+                return np.concatenate(rows)
+            raise InputError(f"The features in {self.file.path} hold NaNs or infinities throughout.")
+        size = self._settings.data.image_size
+        y, x = np.mgrid[:size, :size] / size
         waves = np.stack([np.sin(rate * (x**2 + y) + 7 * y**2) for rate in (9, 23, 57)], axis=-1)
         pictures = np.stack([160 + 90 * waves, 200 + 50 * waves[::-1, :, ::-1]]).astype(np.uint8)
-        return self.features(pictures, []).mean(axis=(1, 2))
+        return as_w(self.features(pictures, []))
+
+    @property
+    def digest(self) -> str:
+        """A key for what was computed from its features. That of a network can differ between machines."""
+        return self.file.digest if self.file else hashlib.sha256(self.probe.tobytes()).hexdigest()
+
+    def as_once_guessed(self) -> Iterator["Encoder"]:
+        """Each way in which a hub's network was fed for a stored model that does not say "preprocessing"."""
+        from skincaption.losses.backbones import guessed_image_grids
+
+        for dino_size in (224, None):
+            yield Encoder(self._given, self._settings, partial(guessed_image_grids, dino_size=dino_size))
 
     @cached_property
     def _function(self) -> Callable[..., Any]:
         if callable(self._given):
             return self._given
-        from skincaption.layers._backend import in_graph
         from skincaption.losses.backbones import image_grids
-        from skincaption.training.trainer import network_pixels
 
-        grids = image_grids(os.fspath(self._given))
-        return in_graph(lambda pixels: grids(network_pixels(pixels)))
+        try:
+            return (self._open_network or image_grids)(os.fspath(self._given))
+        except InputError as error:
+            raise InputError(f"{error}\n{_OTHER_WAYS}") from error
 
     def _as_grids(self, result: Any, count: int) -> np.ndarray:
         try:
             values = np.asarray(result, np.float32)
         except (TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"The encoder {self.name} must give an array of numbers: {error}") from error
-        shape = values.shape
+        shape, largest = values.shape, self._settings.encoder.largest_grid
+        # Class and register tokens come first.
         if values.ndim == 3 and (side := math.isqrt(shape[1])) and shape[1] - side**2 in (0, 1, 5, 9):
-            values = values[:, -(side**2) :].reshape(
-                shape[0], side, side, -1
-            )  # class and register tokens come first
+            values = values[:, -(side**2) :].reshape(shape[0], side, side, -1)
         values = values[:, None, None] if values.ndim == 2 else values
         if values.ndim != 4 or len(values) != count or values.shape[1] != values.shape[2] or not values.size:
             raise InputError(
                 f"For {count} images the encoder {self.name} gave the shape {shape}. Each needs a vector, a square "
                 "grid of vectors with channels last, or a transformer's tokens."
             )
-        if values[0].size > _MOST_VALUES or not np.isfinite(values).all():
+        if values[0].size > MOST_VALUES or not np.isfinite(values).all():
             raise InputError(
-                f"The features from {self.name} must be finite, and at most {_MOST_VALUES:,} an image."
+                f"The features from {self.name} must be finite, and at most {MOST_VALUES:,} an image."
             )
-        if (side := values.shape[1]) <= self._side:
+        if (side := values.shape[1]) <= largest:
             return values
-        shares = (
-            np.repeat(np.eye(side, dtype=np.float32), self._side, 0).reshape(self._side, side, side).mean(1)
-        )
+        shares = np.repeat(np.eye(side, dtype=np.float32), largest, 0).reshape(largest, side, side).mean(1)
         return np.einsum("yr,nrcw,xc->nyxw", shares, values, shares, optimize=True)
 
 
+def fit(encoder: Encoder, grids: Any) -> Stage:
+    """What a model keeps of an encoder: how to standardise its features, and how to know it again.
+
+    `grids` are its features of the training images, and are indexed by an array of row numbers.
+    """
+    means, square = [], 0.0
+    for part in batches(np.arange(len(grids)), _BATCH):
+        values = grids[part].astype(float)
+        means.append(as_w(values))
+        square += as_w(np.square(values)).sum(axis=0) / len(grids)
+    w = np.concatenate(means)
+    mean = w.mean(axis=0)
+    variance = np.maximum(square - mean**2, 0)
+    # A channel that hardly varied in training must not swamp the rest when it does.
+    deviation = np.sqrt(
+        variance + 0.05 * np.median(variance[variance > 0]) if variance.any() else 1 + variance
+    )
+
+    sample = (w[:: math.ceil(len(w) / _AXES_SAMPLE)] - mean) / deviation
+    first_half, second_half = np.array_split(sample, 2)
+    axes = np.linalg.svd(first_half, full_matrices=False)[2][: min(_MOST_AXES, len(mean) // 8)]
+    details = {
+        "kind": encoder.kind,
+        "name": encoder.name,
+        "shape": list(values.shape[1:]),
+        "preprocessing": "stated",
+        "file_digest": encoder.file.digest if encoder.file else None,
+        "share_on_axes": _share_on(axes, second_half),
+    }
+    # The rows of a file are patients' data, and their mean is enough.
+    probe = encoder.probe.mean(axis=0) if encoder.file else encoder.probe
+    return Stage([array.astype(np.float32) for array in (mean, deviation, probe, axes)], details)
+
+
+def _share_on(axes: np.ndarray, rows: np.ndarray) -> float:
+    """How much of the rows' squared length lies along the axes."""
+    return float(np.square(rows @ axes.T).sum() / max(np.square(rows).sum(), 1e-12))
+
+
 class FittedEncoder:
-    """The encoder that a model was trained on. Without one `given`, it looks for it on this machine only."""
+    """The encoder that a model was trained on. Without one `given`, it looks for it on this machine only.
+
+    Attributes:
+        given: That encoder, fed as it was in training. Use this one for the model's features.
+    """
 
     def __init__(self, stage: Stage, settings: Settings, given: Encoder | None) -> None:
-        self._settings, self._encoder = settings, given
+        self._settings, self._details = settings, stage.details
         self.kind, self.name, self.shape = (stage.details[key] for key in ("kind", "name", "shape"))
-        self._mean, self._deviation, self._probe = stage.weights
-        if given is not None:
-            self._refuse_another(given)
+        self._mean, self._deviation, self._probe, *self._axes = stage.weights
+        self._found: dict[Path, Encoder] = {}
+        self.given = self._recognised(given) if given else None
 
     def features(self, pixels: np.ndarray, sources: Sequence[ImageLike]) -> np.ndarray:
-        if self._encoder is None:
-            self._refuse_another(found := Encoder(self._find(sources[0]), self._settings))
-            self._encoder = found
-        return self.standardised(self._encoder.features(pixels, sources))
+        encoders = [self.encoder_of(source) for source in sources]
+        if len(set(encoders)) == 1:
+            return self.standardised(encoders[0].features(pixels, sources))
+        pairs = zip(encoders, sources, strict=True)
+        return np.concatenate([self.standardised(file.features(None, [source])) for file, source in pairs])
 
     def standardised(self, grids: np.ndarray) -> np.ndarray:
         if list(grids.shape[1:]) != self.shape:
@@ -122,14 +182,24 @@ class FittedEncoder:
             )
         return (grids - self._mean) / self._deviation
 
+    def encoder_of(self, image: ImageLike) -> Encoder:
+        """Each slide's folder may have a file of features of its own."""
+        if self.given:
+            return self.given
+        if (path := self._find(image)) not in self._found:
+            self._found[path] = self._recognised(Encoder(path, self._settings))
+        return self._found[path]
+
     def _find(self, image: ImageLike) -> Path:
-        """A download, or a file beside the images or a little above them."""
+        """A download, or a file beside the image or a little above it."""
         if self.kind == "hub" and self.name.startswith("hf://"):
             import huggingface_hub
 
-            if isinstance(
-                cached := huggingface_hub.try_to_load_from_cache(self.name[5:], "config.json"), str
-            ):
+            repository, _, revision = self.name.removeprefix("hf://").partition("@")
+            cached = huggingface_hub.try_to_load_from_cache(
+                repository, "config.json", revision=revision or None
+            )
+            if isinstance(cached, str):
                 return Path(cached).parent
         if self.kind == "file" and isinstance(image, str | os.PathLike):
             for folder in Path(image).absolute().parents[:3]:
@@ -142,28 +212,46 @@ class FittedEncoder:
         }
         raise ModelError(f"This model needs the encoder {self.name}. {how.get(self.kind, '')}")
 
-    def _refuse_another(self, given: Encoder) -> None:
-        probe = given.probe
-        if probe.shape[-1] != len(self._mean):
-            is_same = False
-        elif given.kind == "file":
-            is_same = self._has_our_mean(probe)
-        else:
-            is_same = probe.shape == self._probe.shape and np.linalg.norm(
-                probe - self._probe
-            ) <= _SAME_WITHIN * np.linalg.norm(self._probe)
-        if not is_same:
-            raise ModelError(
-                f"The model was trained on the encoder {self.name}, and {given.name} gives other features. "
-                "Use that encoder, with the same weights and preprocessing, or train a new model."
-            )
+    def _recognised(self, given: Encoder) -> Encoder:
+        was_guessed = given.kind == self.kind == "hub" and "preprocessing" not in self._details
+        for encoder in given.as_once_guessed() if was_guessed else [given]:
+            if self._could_be_our_file(encoder) if encoder.file else self._has_our_probe(encoder):
+                return encoder
+        raise ModelError(
+            f"The model was trained on the encoder {self.name}, and {given.name} gives other features. "
+            "Use that encoder, with the same weights and preprocessing, or train a new model."
+        )
+
+    def _has_our_probe(self, encoder: Encoder) -> bool:
+        if encoder.probe.shape != self._probe.shape:
+            return False
+        return bool(np.linalg.norm(encoder.probe - self._probe) <= _SAME_WITHIN * np.linalg.norm(self._probe))
+
+    def _could_be_our_file(self, encoder: Encoder) -> bool:
+        """A file cannot be shown a picture, so its rows must look like those that the model learnt from."""
+        w = encoder.probe
+        if w.shape[1] != len(self._mean):
+            return False
+        standardised = (w - self._mean) / self._deviation
+        has_our_scale = np.square(standardised).mean() < 5**2
+        if has_our_scale and self._has_our_mean(w.mean(axis=0)) and self._has_our_axes(standardised):
+            return True
+        return encoder.digest == self._details.get("file_digest")
 
     def _has_our_mean(self, mean: np.ndarray) -> bool:
-        """A file cannot be shown a picture. Features that were centred, or are few, have no telling mean."""
+        """Features that were centred, or are few, have no telling mean."""
         ours, theirs = self._mean - self._mean.mean(), mean - mean.mean()
         if len(ours) < 16 or np.linalg.norm(ours) < 0.5 * np.linalg.norm(self._deviation):
             return True
         return bool(ours @ theirs > 0.5 * np.linalg.norm(ours) * np.linalg.norm(theirs))
+
+    def _has_our_axes(self, standardised: np.ndarray) -> bool:
+        """An encoder's features vary mostly along a few axes. Noise, or another's features, lie on those by chance."""
+        if not self._axes or len(standardised) < 8:
+            return True
+        (axes,) = self._axes
+        ours, by_chance = self._details["share_on_axes"], len(axes) / len(self._mean)
+        return ours <= 2 * by_chance or _share_on(axes, standardised) > math.sqrt(ours * by_chance)
 
 
 def as_w(grids: np.ndarray) -> np.ndarray:

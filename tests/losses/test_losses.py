@@ -20,7 +20,7 @@ def test_caption_loss_skips_padding():
     np.testing.assert_allclose(loss, np.log(5) * np.array([2, 3]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("backbone", ["vgg16", "hf://timm/resnet18.a1_in1k"])
+@pytest.mark.parametrize("backbone", ["vgg16", "hf://timm/resnet18.a1_in1k", "hf://timm/vgg16.tv_in1k"])
 def test_perceptual_loss_is_zero_only_for_the_same_image(backbone, seeded_vgg):
     loss = losses.PerceptualLoss(backbone, seeded_vgg(backbone) if backbone == "vgg16" else None)
     image, noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 1, 32, 32, 3)).astype("float32")

@@ -113,11 +113,9 @@ def test_a_hub_encoder_is_found_again_but_never_downloaded_unasked(micro_manifes
 
 
 def test_a_missing_download_says_how_to_fetch_it(monkeypatch, micro_manifest, tmp_path):
-    import keras_nlp
-
     def offline(*_, **__):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(keras_nlp.models.Backbone, "from_preset", offline)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
     with pytest.raises(sc.InputError, match=r"offline.*hf download facebook/dinov2-small"):
         sc.train(micro_manifest, tmp_path, "tiny", encoder="hf://facebook/dinov2-small")

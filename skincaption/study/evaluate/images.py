@@ -1,5 +1,6 @@
 """Reconstructions: from the fine codes, from the VQ-GAN alone, and through the feature autoencoder."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor, in_graph, through
-from skincaption.losses.backbones import image_vectors, keras_application
+from skincaption.losses.backbones import image_grids, keras_application
 from skincaption.metrics import frechet_distance, kernel_distance
 from skincaption.metrics.pixels import code_usage, fidelity, texture_statistics
 from skincaption.model import Model
@@ -40,13 +41,21 @@ class FeatureNetwork:
                 lambda batch: through([network], ops.image.resize(network_pixels(batch), _INCEPTION_SIZE))
             )
         elif name.startswith("hf://") or "/" in name:
-            vectors = image_vectors(name)
-            self.description = f"{name}, last block"
-            self.extract = in_graph(lambda batch: vectors(network_pixels(batch)))
+            grids = image_grids(name)
+            self.description, self.extract = (
+                f"{name}, last block",
+                lambda batch: _vectors(np.asarray(grids(batch))),
+            )
         else:
             raise InputError(
                 f"There are no features '{name}'. Choose texture, inception, or a hub name (hf://...)."
             )
+
+
+def _vectors(features: np.ndarray) -> np.ndarray:
+    """A transformer's class token, if there is one beside the square of patches. Else the mean over positions."""
+    has_class_token = features.ndim == 3 and math.isqrt(features.shape[1]) ** 2 < features.shape[1]
+    return features[:, 0] if has_class_token else features.mean(axis=tuple(range(1, features.ndim - 1)))
 
 
 def evaluate_images(model: Model, selection: Selection, network: FeatureNetwork) -> dict[str, Any]:
