@@ -20,6 +20,7 @@ SUFFIXES = (".npz", ".h5", ".hdf5")
 MOST_VALUES = 2**24
 _MAX_BYTES, _MOST_IMAGES, _MOST_FOLDERS = 2**37, 5_000_000, 32
 _NAME_KEYS = ("images", "image", "names", "paths", "filenames", "ids")
+_DAMAGE = OSError, ValueError, TypeError, EOFError, LookupError, MemoryError, zipfile.BadZipFile, zlib.error
 _LAYOUT = (
     "It needs an array `features` and an array `images` of their names, or one array under each image's name."
 )
@@ -163,16 +164,7 @@ class FeatureFile:
                 yield
             except InputError:
                 raise
-            except (
-                OSError,
-                ValueError,
-                TypeError,
-                EOFError,
-                LookupError,
-                MemoryError,
-                zipfile.BadZipFile,
-                zlib.error,
-            ) as error:
+            except _DAMAGE as error:
                 advice = ". Save its names with .astype(str)." if "Object arrays" in str(error) else ""
                 raise InputError(f"Cannot read features from {self.path}: {error}{advice}") from error
 

@@ -39,9 +39,8 @@ class Preprocessing:
         side = self.resized or self.size
         start = (side - self.size) // 2
         box = start, start, start + self.size, start + self.size
-        return np.stack(
-            [Image.fromarray(one).resize((side, side), self.resampling).crop(box) for one in images]
-        )
+        resized = (Image.fromarray(image).resize((side, side), self.resampling) for image in images)
+        return np.stack([np.asarray(picture.crop(box)) for picture in resized])
 
     def standardised(self, images: Tensor) -> Tensor:
         """Of images in [-1, 1]."""
@@ -62,9 +61,9 @@ class Preset:
         try:
             if config := self._json("preprocessor_config.json"):
                 return _from_transformers(config)
-            if config := self._json("config.json").get("pretrained_cfg"):
+            if config := self._json("config.json").get("pretrained_cfg", {}):
                 return _from_timm(config)
-            if config := self._json("image_converter.json").get("config"):
+            if config := self._json("image_converter.json").get("config", {}):
                 return _from_keras_hub(config)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(
@@ -139,7 +138,7 @@ def image_grids(name: str) -> Callable[[np.ndarray], Tensor]:
     """From uint8 images to a backbone's last features: a transformer's tokens, or a convolutional network's grid."""
     preset = Preset(name)
     preprocessing = preset.preprocessing()
-    network = preset.backbone(preprocessing and preprocessing.size)
+    network = preset.backbone(preprocessing.size if preprocessing else None)
     if preprocessing is None:
         raise InputError(
             f"{name} does not say how to prepare its images. Put a preprocessor_config.json in its folder, with the "
