@@ -76,7 +76,7 @@ def report(name: str, said: pd.Series, table: pd.DataFrame) -> None:
     )
     for measure in scores:
         known = scores[measure].notna()
-        lead = grouped_mean(leads[measure][known].to_numpy(), list(table["group"][known]))
+        lead = grouped_mean(leads[measure][known].to_numpy(), list(table["group"][known]), worst=-1)
         interval = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * lead[key] for key in ("value", "low", "high")))
         print(f"  {measure}: {scores[measure].mean():.1%} of {known.sum()}, lead {interval}", flush=True)
 

@@ -17,7 +17,7 @@ from PIL import Image, ImageFilter
 import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.data.manifest import read_manifest
-from skincaption.metrics.agreement import calibration
+from skincaption.metrics.agreement import calibration, grouped_mean
 from skincaption.run.data import RunData
 from skincaption.run.job import Job
 from skincaption.run.recipes import captioner
@@ -132,8 +132,7 @@ def summary(table: pd.DataFrame) -> None:
         }
     ).astype(float)
     by_slide = shares.groupby(table["slide"], sort=False).mean()
-    draws = np.random.default_rng(0).integers(len(by_slide), size=(2000, len(by_slide)))
-    low, high = np.percentile(by_slide["normal"].to_numpy()[draws].mean(axis=1), [2.5, 97.5])
+    _, low, high = grouped_mean(by_slide["normal"].to_numpy(), by_slide.index).values()
     by_slide.loc["mean of slides"], by_slide.loc["all patches"] = by_slide.mean(), shares.mean()
     print(
         (100 * by_slide).round(1).to_string(), f"\nNormal, 95% interval over slides: {low:.1%} to {high:.1%}"

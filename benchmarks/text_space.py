@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import skincaption as sc
 from skincaption.data.tables import read_caption_lines
-from skincaption.metrics.agreement import grouped_mean
 from skincaption.synthetic import write_patches
 from skincaption.text.tokens import END, PADDING, UNKNOWN
 
@@ -89,7 +89,7 @@ def roco(preset: str, settings: dict, folder: Path, out: Path, seed: int) -> Non
         ratios[name] = roughness(space, tokens)
         scores = reconstruction(space, tokens) | {"roughness": ratios[name].mean(), "CPU minutes": minutes}
         print(name, pd.Series(scores).round(3).to_string(), *space.sample(4), sep="\n", flush=True)
-    print("Roughness with the critic less without:", grouped_mean(np.subtract(*ratios.values()), sentences))
+    print("Roughness with the critic less without:", stats.ttest_rel(*ratios.values()).confidence_interval())
 
 
 PARTS = {

@@ -3,35 +3,56 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
+from scipy.special import betaincinv
 
-_RESAMPLES = 2000
+FEWEST_GROUPS = 3
 
 
-def grouped_mean(scores: np.ndarray, groups: Sequence[str] | np.ndarray) -> dict[str, float | None]:
-    """The mean of the scores that are not NaN, with a 95% interval from resampling whole groups.
+def grouped_mean(
+    scores: np.ndarray, groups: Sequence[str] | np.ndarray, worst: float = 0
+) -> dict[str, float | None]:
+    """The mean of the scores that are not NaN, with a 95% interval over groups if there are enough of them.
 
-    Patches of one slide are far from independent, so resampling patches would give too narrow an interval.
-    With a column for each layer, the result is the mean of the layers' means.
+    Scores lie between `worst` and 1, so a difference of two shares has `worst=-1`. With a column for each layer,
+    the result is the mean of the layers' means. `benchmarks/intervals.py` measures the coverage.
     """
-    table = pd.DataFrame(np.asarray(scores, float)).dropna(axis=1, how="all")
-    if table.empty:
+    table = np.column_stack([np.asarray(scores, float)])
+    is_known = ~np.isnan(table)
+    if not is_known.any():
         return {"value": None, "low": None, "high": None}
-    grouped = table.groupby(np.asarray(groups))
-    sums, counts = grouped.sum().to_numpy(), grouped.count().to_numpy()
-    sums, counts = sums[counts.any(axis=1)], counts[counts.any(axis=1)]
-    value = float(np.mean(sums.sum(0) / counts.sum(0)))
-    if len(sums) < 2:
+    rows, columns = is_known.any(axis=1), is_known.any(axis=0)
+    table, is_known = table[rows][:, columns], is_known[rows][:, columns]
+    names, numbers = np.unique(np.asarray(groups)[rows], return_inverse=True)
+    sums, counts = np.zeros((2, len(names), table.shape[1]))
+    np.add.at(sums, numbers, np.nan_to_num(table))
+    np.add.at(counts, numbers, is_known)
+    value = float(np.mean(sums.sum(axis=0) / counts.sum(axis=0)))
+    if len(names) < FEWEST_GROUPS:
         return {"value": value, "low": None, "high": None}
-    rng, means = np.random.default_rng(0), []
-    for _ in range(_RESAMPLES):
-        drawn = rng.integers(len(sums), size=len(sums))
-        if (total := counts[drawn].sum(0)).all():
-            means.append(np.mean(sums[drawn].sum(0) / total))
-    if len(means) < _RESAMPLES / 10:  # nearly every resample lacks some column
-        return {"value": value, "low": None, "high": None}
-    low, high = np.quantile(means, [0.025, 0.975])
-    return {"value": value, "low": float(low), "high": float(high)}
+    span = 1 - worst
+    # Chosen by simulation. A group in which one model is always right and the other never is the rarer thing.
+    unseen_share = 0.35 if worst < 0 else 0.6
+    low = worst + span * _lower_bound((sums - worst * counts) / span, counts, unseen_share)
+    high = 1 - span * _lower_bound((counts - sums) / span, counts, unseen_share)
+    return {"value": value, "low": low, "high": high}
+
+
+def _lower_bound(sums: np.ndarray, counts: np.ndarray, unseen_share: float) -> float:
+    """Clopper and Pearson's 97.5% bound of a share, extended to groups. Both arrays are (groups, columns).
+
+    Their bound is a quantile of a beta distribution with the moments of the data plus one failure. Here that
+    failure is a further group, `unseen_share` of the usual size, since a few groups can all miss a kind of slide
+    on which a model fails. The variance is that between groups, because patches of one slide are much alike.
+    """
+    usual_size = np.sqrt(np.square(counts).sum(axis=0) / np.count_nonzero(counts, axis=0))
+    unseen = 1 + unseen_share * (usual_size - 1)
+    sums, counts = np.vstack([sums, np.zeros_like(unseen)]), np.vstack([counts, unseen])
+    shares = sums.sum(axis=0) / counts.sum(axis=0)
+    if (mean := shares.mean()) <= 0:
+        return 0.0
+    residuals = ((sums - shares * counts) / counts.sum(axis=0)).mean(axis=1)
+    effective_size = mean * (1 - mean) / np.square(residuals).sum()
+    return float(betaincinv(mean * effective_size, (1 - mean) * effective_size, 0.025))
 
 
 def weighted_kappa(truth: np.ndarray, predicted: np.ndarray, grades: int) -> float | None:

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from skincaption.data.images import ImageLike, read_image
-from skincaption.metrics.imageclef import imageclef_bleu
+from skincaption.metrics.captions import imageclef_bleu
 from skincaption.text.tokens import UNKNOWN
 
 _THUMBNAIL, _STRENGTH = 16, 0.1

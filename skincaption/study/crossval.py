@@ -2,7 +2,9 @@
 
 import json
 import shutil
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,8 +25,13 @@ from skincaption.run.runner import Runner
 from skincaption.stages.encoders import EncoderLike
 from skincaption.store.stages import STAGES, ancestors
 from skincaption.study.evaluate import FORMAT_VERSION, Evaluation, write_evaluation
-from skincaption.study.evaluate.captions import caption_scores, prediction_table
-from skincaption.study.evaluate.predictions import Predictions, add_baselines, predict
+from skincaption.study.evaluate.predictions import (
+    Predictions,
+    add_baselines,
+    caption_scores,
+    predict,
+    prediction_table,
+)
 from skincaption.study.evaluate.selection import cautions, seen_by
 
 if TYPE_CHECKING:
@@ -83,19 +90,16 @@ def crossval(
     wanted = [request.stages_for(split) for split in splits][0]  # noqa: RUF015  each fold is checked first
     announce(splits[0], request, wanted)
 
+    methods = [_READERS[name] for name in wanted if name in _READERS]
+    features = request.encoder.file.digest if request.encoder and request.encoder.file else ""
     tested, parts = [], []
     for fold, split in enumerate(splits, 1):
         progress.note(f"Fold {fold} of {folds}")
         run = folder / f"fold-{fold}"
         model = Model(Runner(run, request, split, strategy, folder / "cache").train(wanted), request.encoder)
-        tested.append(
-            split.rows.query("split == 'test' and caption != ''").sort_values("image").assign(fold=fold)
-        )
-        parts.append(
-            _predictions(
-                model, split, tested[-1], [_READERS[name] for name in wanted if name in _READERS], run
-            )
-        )
+        rows = split.rows.query("split == 'test' and caption != ''").sort_values("image")
+        tested.append(rows.assign(fold=fold))
+        parts.append(_predictions(model, split, rows, methods, run / "predictions.json", features))
     shutil.rmtree(folder / "cache", ignore_errors=True)
 
     rows, pooled = pd.concat(tested), Predictions.joined(parts)
@@ -105,7 +109,7 @@ def crossval(
         "folds": folds,
         "n": len(rows),
         "groups": rows["group"].nunique(),
-        "notes": _notes(data, rows, request),
+        "notes": [*_notes(data, rows, request), *_never_taught(splits)],
         "captions": caption_scores(data, rows, pooled),
     } | dict.fromkeys(("comparison", "images", "generated", "concepts"))
     evaluation = Evaluation(
@@ -121,21 +125,16 @@ def _default_stages(request: Request) -> list[str]:
 
 
 def _predictions(
-    model: Model, manifest: Manifest, rows: pd.DataFrame, methods: list[str], run: Path
+    model: Model, manifest: Manifest, rows: pd.DataFrame, methods: list[str], path: Path, features: str
 ) -> Predictions:
-    """Kept with what they were made from, so that a rerun reads only new images or with a new model."""
-    path, stages = run / "predictions.json", model.parts.bundle.stages
-    source = [[stage.digest for stage in stages.values()], methods, list(rows["digest"])]
-    if path.exists() and (kept := json.loads(path.read_text("utf-8")))["source"] == source:
-        return Predictions(**kept["predictions"])
+    """Kept in `path` with what they were made from. `features` is the digest of a file of features, if any."""
+    source = [model.fingerprint(), features, methods, list(rows["digest"])]
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # a damaged file is made again
+        if (kept := json.loads(path.read_text("utf-8")))["source"] == source:
+            return Predictions(**kept["predictions"])
     predictions = predict(model, manifest, rows, methods)
-    add_baselines(
-        predictions,
-        model,
-        manifest,
-        rows,
-        manifest.rows.query("split != 'test' and caption != ''").sort_values("image"),
-    )
+    known = manifest.rows.query("split != 'test' and caption != ''").sort_values("image")
+    add_baselines(predictions, model, manifest, rows, known)
     files.write_text(path, json.dumps({"source": source, "predictions": asdict(predictions)}))
     return predictions
 
@@ -146,4 +145,18 @@ def _notes(manifest: Manifest, rows: pd.DataFrame, request: Request) -> list[str
         notes.append(
             f"the model to start from was trained or chosen on the slides of {seen} images, so these figures flatter"
         )
-    return [*notes, *cautions(rows)]
+    return [*notes, *cautions(manifest, rows)]
+
+
+def _never_taught(splits: Sequence[Manifest]) -> Iterator[str]:
+    """A note for each finding that a fold was tested on but not trained on, as when one patient alone has it."""
+    untaught: Counter[tuple[str, str]] = Counter()
+    for split in (one for one in splits if one.is_controlled):
+        for layer, stated in split.findings.items():
+            tested, taught = (stated[split.rows["split"] == name] for name in ("test", "train"))
+            untaught.update((layer, finding) for finding in tested[~tested.isin({*taught, ""})])
+    for (layer, finding), count in untaught.items():
+        yield (
+            f"{count} images with '{finding}' in the {layer} were tested in a fold that had no training image of "
+            "it, so its sensitivity says little"
+        )

@@ -1,8 +1,10 @@
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import linalg
+from scipy import linalg, stats
 from sklearn import metrics as sk
 
 from skincaption import Vocabulary
@@ -68,11 +70,30 @@ def test_kappa_and_table_one_against_scikit_learn():
     )
 
 
-def test_intervals_resample_slides_not_patches():
+@pytest.mark.parametrize(("right", "count"), [(12, 12), (0, 5), (7, 20)])
+def test_the_interval_of_independent_patches_is_the_exact_binomial_one(right, count):
+    found, exact = (
+        grouped_mean(np.arange(count) < right, range(count)),
+        stats.binomtest(right, count).proportion_ci(),
+    )
+    assert (found["low"], found["high"]) == pytest.approx(exact)
+
+
+def test_intervals_count_slides_not_patches_and_need_three():
     scores, slides = np.repeat([0, 1] * 8, 50), np.repeat(range(16), 50)
-    assert grouped_mean(scores, slides) == {"value": 0.5, "low": 0.25, "high": 0.75}
+    assert list(grouped_mean(scores, slides).values()) == pytest.approx([0.5, 0.25, 0.75], abs=0.01)
     assert grouped_mean(scores, range(800))["low"] > 0.45
-    assert grouped_mean(np.array([1, np.nan]), [1, 2]) == {"value": 1, "low": None, "high": None}
+    assert grouped_mean(np.array([1, 1, np.nan]), [1, 2, 3]) == {"value": 1, "low": None, "high": None}
+    no_difference = grouped_mean(np.zeros(800), slides, worst=-1)
+    assert no_difference["low"] < -0.05 < 0.05 < no_difference["high"]
+
+
+def test_intervals_cover_the_truth_in_a_simulation():
+    simulated = runpy.run_path(Path(__file__).parents[2] / "benchmarks/intervals.py")["simulated"]
+    table = simulated([(3, 0.5, 0.3), (5, 0.98, 0.3), (30, 0.9, 0.3)], repeats=300, seed=0)
+    assert len(table) == 12
+    assert table["coverage"].min() >= 0.92
+    assert table["narrowest"].min() > 0.01
 
 
 def test_caption_scores_by_hand():
@@ -86,8 +107,10 @@ def test_caption_scores_by_hand():
     scores = scorer.scores([texts])
     assert [score["value"] for score in scores["accuracy"].values()] == pytest.approx([1, 1 / 3, 1])
     assert (scores["mean_accuracy"]["value"], scores["ungrammatical"], scores["distinct"]) == pytest.approx(
-        (7 / 9, 0.25, 0.5)
+        (1 / 3, 0.25, 0.5)
     )
+    assert [score["value"] for score in scores["balanced_accuracy"].values()] == [None, 0.5, None]
+    assert scorer.lead(texts, [[severe] * 4])["mean_accuracy"]["value"] == pytest.approx(-1 / 3)
     assert scorer.confusion(texts)["epidermis"] == {
         "labels": ["mild dysplasia", "severe dysplasia", "(ungrammatical)"],
         "counts": [[1, 0, 0], [1, 0, 1], [0, 0, 0]],

@@ -1,8 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import skincaption as sc
+from skincaption.data.folds import folds_of, splits_for
+from skincaption.data.manifest import read_manifest
+from skincaption.study.crossval import _never_taught
 from skincaption.synthetic import write_patches
 
 pytestmark = pytest.mark.slow
@@ -67,9 +72,11 @@ def test_a_real_signal_is_found_once_for_each_image_and_a_rerun_trains_nothing(s
         "--encoder",
         study / "features.npz",
     )
+    (study / "true/fold-1/predictions.json").write_text("")
     status, out, err = cli("crossval", study / "true.csv", "--out", study / "true", *options)
     assert (status, err.count("captioner: trained already")) == (0, 2)
     assert "regression on pixels" in out
+    assert "the keratin is always 'keratosis'" in out
     pd.testing.assert_frame_equal(pd.read_csv(study / "true/predictions.csv"), table)
 
 
@@ -91,3 +98,14 @@ def test_folds_share_what_the_encoder_makes(micro_manifest, tmp_path):
     )
     # Its probe; each image and its mirror image for training; each once to test; and 10 to calibrate each fold.
     assert sum(seen) == 2 + 2 * 60 + 60 + 2 * 10
+
+
+def test_a_finding_of_one_patient_gets_a_note(study, tmp_path):
+    rows = pd.read_csv(study / "true.csv")
+    rows.loc[:9, "caption"] = VOCABULARY.format({"epidermis": "severe dysplasia"})
+    rows.assign(image=[study / image for image in rows["image"]]).to_csv(tmp_path / "rare.csv", index=False)
+    data = read_manifest(tmp_path / "rare.csv")
+    folds = folds_of(data, 2, 0)
+    splits = [replace(data, rows=data.rows.assign(split=splits_for(data, folds, fold, 0))) for fold in (1, 2)]
+    (note,) = _never_taught(splits)
+    assert note.startswith("10 images with 'severe dysplasia' in the epidermis")

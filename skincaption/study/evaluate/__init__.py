@@ -13,11 +13,17 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
 from skincaption.model import Model, as_model
-from skincaption.study.evaluate.captions import caption_scores, prediction_table, scorer_for
 from skincaption.study.evaluate.generated import evaluate_generated
 from skincaption.study.evaluate.images import FeatureNetwork, evaluate_images
 from skincaption.study.evaluate.latents import evaluate_concepts
-from skincaption.study.evaluate.predictions import Predictions, add_baselines, predict
+from skincaption.study.evaluate.predictions import (
+    Predictions,
+    add_baselines,
+    caption_scores,
+    predict,
+    prediction_table,
+    scorer_for,
+)
 from skincaption.study.evaluate.selection import Selection, select
 from skincaption.study.evaluate.summary import evaluation_text
 

@@ -10,12 +10,12 @@ from skincaption.core.files import PathLike
 from skincaption.data.framing import framing_warnings
 from skincaption.data.manifest import Manifest
 from skincaption.data.splits import SPLITS, split_name
+from skincaption.metrics.agreement import FEWEST_GROUPS
 from skincaption.model import Model
 from skincaption.run.check import check_with
 from skincaption.store.bundle import SEEN_DIGITS, Bundle
-from skincaption.store.subjects import is_among
+from skincaption.store.subjects import is_among, subjects_of
 
-_FEW_GROUPS = 10
 _SAME_IDS = "if they only share ids with its training slides or patients, pass --include-seen"
 
 
@@ -56,18 +56,23 @@ def select(path: PathLike, models: Sequence[Model], split: str, include_seen: bo
     if split not in ("test", "all"):
         notes.append(f"the {split} split serves to fit or choose a model, so these figures are optimistic")
     elif (is_seen := seen_by(bundles, rows)[splits[split].index]).any():
+        is_parent = split == "test" and all(_was_trained_with(bundle, rows) for bundle in bundles)
+        who = "the parent of this fine-tuned model" if is_parent else "the model"
         if include_seen:
             notes.append(
-                f"the model was trained or chosen on the slides of {is_seen.sum()} images, so these figures flatter"
+                f"{who} was trained or chosen on the slides of {is_seen.sum()} images, so these figures flatter"
             )
         elif is_seen.all():
+            advice = (
+                "Use new slides" if is_parent else "Use the manifest that it was trained with, or new slides"
+            )
             raise InputError(
-                f"The model was trained or chosen on every slide in the '{split}' split of {path}. Use the manifest "
-                f"that it was trained with, or new data. {_SAME_IDS.capitalize()}."
+                f"{who.capitalize()} was trained or chosen on every slide in the '{split}' split of {path}. "
+                f"{advice}. {_SAME_IDS.capitalize()}."
             )
         else:
             notes.append(
-                f"{is_seen.sum()} images are left out: the model was trained or chosen on their slides; {_SAME_IDS}"
+                f"{is_seen.sum()} images are left out: {who} was trained or chosen on their slides; {_SAME_IDS}"
             )
             splits[split] = splits[split][~is_seen]
     if not all(any(bundle.seen.values()) for bundle in bundles):
@@ -80,7 +85,7 @@ def select(path: PathLike, models: Sequence[Model], split: str, include_seen: bo
         manifest,
         split,
         {name: part for name, part in splits.items() if len(part)},
-        [*dict.fromkeys(notes), *cautions(splits[split])],
+        [*dict.fromkeys(notes), *cautions(manifest, splits[split])],
     )
 
 
@@ -93,10 +98,25 @@ def seen_by(bundles: Sequence[Bundle], rows: pd.DataFrame) -> pd.Series:
     return rows["group"].isin(rows["group"][is_met])
 
 
-def cautions(rows: pd.DataFrame) -> Iterator[str]:
+def _was_trained_with(bundle: Bundle, rows: pd.DataFrame) -> bool:
+    """Whether its own run had just these splits. Only a parent can then have met the test slides."""
+    own = subjects_of(rows[rows["split"].isin(("train", "validation"))])
+    return bool(own) and own.keys() <= bundle.subjects.keys()
+
+
+def cautions(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
     if own := (rows["caption"].replace("", None) == rows.get("model_caption", "")).sum():
         yield f"{own} captions are as `describe` wrote them; unless someone checked them, these figures flatter"
-    captioned = rows["group"][rows["caption"] != ""]
-    if (groups := (captioned if len(captioned) else rows["group"]).nunique()) < _FEW_GROUPS:
+    captioned = rows[rows["caption"] != ""]
+    if "labelled" in rows and (aided := (captioned["labelled"] == "with suggestions").sum()):
+        yield (
+            f"{aided} of {len(captioned)} captions were labelled with a model's suggestions in view, which flatters "
+            "that model and those like it"
+        )
+    if manifest.is_controlled:
+        for layer, stated in manifest.findings.loc[rows.index].items():
+            if len(found := set(stated) - {""}) == 1:
+                yield f"the {layer} is always '{found.pop()}', so it has no balanced accuracy and is not in the mean"
+    if (groups := (captioned if len(captioned) else rows)["group"].nunique()) < FEWEST_GROUPS:
         kind = "captioned" if groups < rows["group"].nunique() else "independent"
-        yield f"with only {groups} {kind} group(s), intervals are too narrow or absent"
+        yield f"with only {groups} {kind} group(s), there are no intervals"

@@ -1,13 +1,16 @@
 """A model knows its training slides and patients again."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
 import skincaption as sc
+from skincaption.data.manifest import read_manifest
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import Bundle
 from skincaption.store.subjects import subjects_of
-from skincaption.study.evaluate.selection import select
+from skincaption.study.evaluate.selection import cautions, select
 
 TRAINED = pd.DataFrame(
     {"slide": ["Case 7"], "patient": ["p1"], "source_id": ["f0123456789a"], "digest": ["1"]}
@@ -46,7 +49,19 @@ def test_other_patches_of_a_training_slide_or_patient_are_left_out(micro_manifes
 def test_only_captioned_groups_count_and_another_field_is_named(micro_manifest, tmp_path):
     selection = selected(micro_manifest, tmp_path, caption="", field_um="321,5")
     assert len(selection.rows) == 60
-    assert selection.notes == [
-        "the patches differ in field_um: 321.5, 160.0",
-        "with only 5 captioned group(s), intervals are too narrow or absent",
-    ]
+    assert selection.notes == ["the patches differ in field_um: 321.5, 160.0"]
+    *_, note = cautions(selection.manifest, selection.rows[:30])
+    assert note == "with only 2 captioned group(s), there are no intervals"
+
+
+def test_labels_that_began_as_suggestions_get_a_note(micro_manifest, tmp_path):
+    (note,) = selected(micro_manifest, tmp_path, labelled="with suggestions").notes
+    assert note.startswith("10 of 60 captions were labelled with a model's suggestions")
+
+
+def test_test_slides_that_only_a_parent_met_are_put_down_to_it(micro_manifest):
+    rows = read_manifest(micro_manifest).rows
+    parents, own = subjects_of(rows), subjects_of(rows[rows["split"] != "test"])
+    for subjects, who in ((parents, "The model was"), ({**parents, **own}, "The parent of this fine-tuned")):
+        with pytest.raises(sc.InputError, match=who):
+            select(micro_manifest, [sc.Model(replace(MODEL, subjects=subjects))], "test")
