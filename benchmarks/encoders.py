@@ -38,7 +38,7 @@ if __name__ == "__main__":
     parser.add_argument("--model")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    folder, bundle = arguments.data.resolve() / "iec-generated", sc.load(arguments.model).parts.bundle
+    folder, bundle = arguments.data.resolve() / "iec-generated", sc.load(arguments.model).bundle
     rows = pd.read_csv(folder / "manifest.csv")[::5].sample(frac=1, random_state=0)
     codes = sc.Model(replace(bundle, stages={name: bundle.stages[name] for name in ("vqgan", "fine")}))
     ways = {

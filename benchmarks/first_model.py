@@ -17,7 +17,7 @@ from skincaption.data.images import read_batches, tile
 from skincaption.metrics.agreement import binary_scores
 from skincaption.metrics.pixels import code_usage
 from skincaption.settings.sections import CaptionerSettings, ConceptSettings, VQGANSettings
-from skincaption.stages.concept_fitting import NEITHER, concept_classes
+from skincaption.stages.concepts import NEITHER, concept_classes
 from skincaption.study.evaluate.selection import select
 
 REAL_SLIDES = {"skin.jpg": 0.5, "44yr_4x.PNG": 2.21}
@@ -60,9 +60,7 @@ def on_real_images(model: sc.Model, data: Path, out: Path) -> None:
 
 def with_the_papers_captioner(model: sc.Model, data: Path, out: Path) -> None:
     manifest = data / "iec-generated/manifest.csv"
-    sc.Model(replace(model.parts.bundle, stages={"vqgan": model.parts.bundle.stage("vqgan")})).save(
-        out / "vqgan"
-    )
+    sc.Model(replace(model.bundle, stages={"vqgan": model.bundle.stages["vqgan"]})).save(out / "vqgan")
     config = {"captioner": CaptionerSettings(patience=3).model_dump()}
     trained = sc.train(manifest, out / "captioner", None, config, "captioner", start_from=out / "vqgan")
     print(sc.evaluate(manifest, trained))

@@ -90,7 +90,7 @@ if __name__ == "__main__":
     }
     kinds["upside down"] = [read_image(path)[::-1] for path in kinds["five real slides"][::3]]
     for name, images in kinds.items():
-        flags = pd.Series([flag for batch in model.parts.read(images) for flag in batch.flags])
+        flags = pd.Series([flag for batch in model.read(images) for flag in batch.flags])
         print(f"{name}: {flags.notna().mean():.1%} of {len(flags)} flagged", flags.value_counts().to_dict())
 
     images = kinds["generated"] + kinds["five real slides"][::3]

@@ -18,12 +18,11 @@ import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.data.manifest import read_manifest
 from skincaption.metrics.agreement import calibration, grouped_mean
-from skincaption.run.data import RunData
-from skincaption.run.job import Job
-from skincaption.run.recipes import captioner
 from skincaption.settings.config import resolve_settings
-from skincaption.stages.parts import Parts
-from skincaption.store.bundle import linked, write_bundle
+from skincaption.stages import linked
+from skincaption.stages.captioner import Captioner
+from skincaption.stages.job import Job, RunData
+from skincaption.store.bundle import write_bundle
 from skincaption.training.workers import Workers, default_strategy
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
@@ -55,21 +54,20 @@ def trained_without(slide: str, data: Path, out: Path) -> sc.Model:
     """The slide's grafts go with it."""
     folder, start = (
         out / "folds" / slide,
-        with_stages(first_model(), sc.load(out / "fine/model").parts.bundle, ["fine"]),
+        with_stages(first_model(), sc.load(out / "fine/model").bundle, ["fine"]),
     )
     if not (folder / "model").exists():
         start = replace(start, settings=resolve_settings(start.settings, FULL_RATE))
         workers, manifest = Workers(default_strategy()), read_manifest(RUNS["captioner"][1](data, out))
         fold = WithoutSlide(manifest, start.settings, out / "folds/cache", workers)
         fold.slide = slide
-        stage = captioner.train(
-            Job(start.settings, fold, Parts(start), start.stages["captioner"], workers, folder)
-        )
+        parent = sc.Model(start)
+        stage = Captioner.train(Job(Captioner, fold, parent, parent, folder)).stored()
         stages = linked(
             start.settings, {name: start.stages[name] for name in ("vqgan", "fine")} | {"captioner": stage}
         )
         write_bundle(replace(start, stages=stages), folder / "model")
-    return sc.Model(cautious(sc.load(folder / "model").parts.bundle))
+    return sc.Model(cautious(sc.load(folder / "model").bundle))
 
 
 def restained(image: np.ndarray, gains: tuple[float, ...]) -> np.ndarray:

@@ -48,7 +48,7 @@ def measure(folder: Path, count: int) -> dict[str, float]:
     import tensorflow as tf
 
     from skincaption.data.manifest import read_manifest
-    from skincaption.run.data import RunData
+    from skincaption.stages.job import RunData
     from skincaption.training.examples import Examples
     from skincaption.training.workers import Workers
 

@@ -13,7 +13,9 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 
 import skincaption as sc
 from skincaption.data.manifest import Manifest, read_manifest
-from skincaption.stages.concept_fitting import concept_classes
+from skincaption.stages.captioner import Captioner
+from skincaption.stages.concepts import concept_classes
+from skincaption.stages.latent import LatentSpace
 from skincaption.synthetic import write_patches
 
 PATCHES, SIZE = 4000, 64
@@ -64,9 +66,9 @@ def edit_table(model: sc.Model, manifest: Manifest, split: str, amount: float | 
 
     # What `Model.edit` does, a batch at a time.
     def findings(codes: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame([caption.findings for caption in model.parts.captioner.caption(codes)])
+        return pd.DataFrame([caption.findings for caption in model.stage(Captioner).caption(codes)])
 
-    baseline_codes = model.parts.latent_space.codes(latents)
+    baseline_codes = model.stage(LatentSpace).codes(latents)
     baseline = findings(baseline_codes)
     for name, definition in model.settings.concepts.define.items():
         classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
@@ -77,7 +79,7 @@ def edit_table(model: sc.Model, manifest: Manifest, split: str, amount: float | 
         )
         size = amount or round(float(means[1] - means[0]), 1)
         for chosen, sign in ((classes == 0, 1), (classes == 1, -1)):
-            codes = model.parts.latent_space.codes(
+            codes = model.stage(LatentSpace).codes(
                 latents[chosen] + sign * size * model.concepts[name].direction
             )
             after, before = findings(codes), baseline[chosen].reset_index(drop=True)

@@ -7,15 +7,15 @@ __version__ = "0.2.0"
 
 # Imported on first use, because TensorFlow takes seconds to load.
 _HOMES = {
-    "Caption": "stages.captioning",
+    "Caption": "stages.captioner",
     "Concept": "stages.concepts",
-    "Edit": "stages.edit",
+    "Edit": "stages.editing",
     "Evaluation": "study.evaluate",
     "InputError": "core.errors",
     "Model": "model",
     "ModelError": "core.errors",
     "SkinCaptionError": "core.errors",
-    "TextSpace": "stages.text_space",
+    "TextSpace": "stages.arae",
     "Tokenizer": "text.tokenizer",
     "TrainingError": "core.errors",
     "Vocabulary": "text.vocabulary",
@@ -29,7 +29,7 @@ _HOMES = {
     "extract_patches": "slides",
     "label": "study.label",
     "load": "model",
-    "train": "run.run",
+    "train": "run.train",
 }
 __all__ = list(_HOMES)
 
@@ -42,12 +42,12 @@ if TYPE_CHECKING:
     from skincaption.model import load as load
     from skincaption.run.check import check as check
     from skincaption.run.export import export as export
-    from skincaption.run.run import train as train
+    from skincaption.run.train import train as train
     from skincaption.slides import extract_patches as extract_patches
-    from skincaption.stages.captioning import Caption as Caption
+    from skincaption.stages.arae import TextSpace as TextSpace
+    from skincaption.stages.captioner import Caption as Caption
     from skincaption.stages.concepts import Concept as Concept
-    from skincaption.stages.edit import Edit as Edit
-    from skincaption.stages.text_space import TextSpace as TextSpace
+    from skincaption.stages.editing import Edit as Edit
     from skincaption.study.crossval import crossval as crossval
     from skincaption.study.demo import demo as demo
     from skincaption.study.describe import describe as describe

@@ -108,13 +108,11 @@ def describe(
 
 def _print_summary(out: Path, model: str | None) -> None:
     from skincaption.data.tables import read_table
-    from skincaption.store.bundle import read_bundle
-    from skincaption.store.locations import model_folder
 
     summary = read_table(out / "summary.csv", "slide")
     if 0 < summary["slide"].nunique() <= _MOST_PRINTED_SLIDES:
         print(summary.set_index(["slide", "layer", "finding"]).to_string(), end="\n\n")
-    progress.note(read_bundle(model_folder(model)).notice)
+    progress.note(sc.load(model).notice)
     print(out / "report.html")
 
 

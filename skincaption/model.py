@@ -1,37 +1,40 @@
 """What a user holds: a trained model that captions, encodes and edits images."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.images import ImageLike, Images, as_sequence
-from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
-from skincaption.settings.config import Settings
 from skincaption.settings.schema import validated
 from skincaption.slides.settings import PatchSettings
-from skincaption.stages.assembly import assemble
-from skincaption.stages.captioning import Caption
-from skincaption.stages.concept_fitting import Labelled, fit_concept
-from skincaption.stages.concepts import Concept, Concepts
-from skincaption.stages.edit import Edit
-from skincaption.stages.editing import edited
-from skincaption.stages.encoders import Encoder, EncoderLike
-from skincaption.stages.parts import Batch, Parts
+from skincaption.stages import StagedModel
+from skincaption.stages.arae import TextAutoencoder, TextSpace
+from skincaption.stages.captioner import Caption, Captioner
+from skincaption.stages.concepts import Concept, Concepts, Labelled, fit_concept
+from skincaption.stages.editing import Edit, edited
+from skincaption.stages.encoders import EncoderLike
+from skincaption.stages.image_features import give_encoder
+from skincaption.stages.latent import LatentSpace
+from skincaption.stages.pictures import Drawing, best_decoder
 from skincaption.stages.similarity import nearest
-from skincaption.stages.text_space import TextSpace
-from skincaption.store.bundle import Bundle, read_bundle, refuse_to_replace, write_bundle
+from skincaption.stages.vqgan import VQGAN
+from skincaption.store.bundle import read_bundle, refuse_to_replace, write_bundle
 from skincaption.store.locations import model_folder
 from skincaption.text.tokenizer import Tokenizer
-from skincaption.text.vocabulary import TissueLayer, Vocabulary
+from skincaption.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
 
 
-class Model:
+class Model(StagedModel):
     """A trained model, from `skincaption.load`, `skincaption.train` or `Model.from_parts`.
 
     `images` is a path, a PIL image or a uint8 array (height, width, 3); a list of those; or one batch array.
@@ -50,9 +53,6 @@ class Model:
         ((1, 16, 16), (1, 512))
     """
 
-    def __init__(self, bundle: Bundle, encoder: Encoder | None = None) -> None:
-        self.parts = Parts(bundle, encoder)
-
     def __repr__(self) -> str:
         return f"<skincaption.Model for {self.settings.data.image_size} px: {', '.join(self.stages)}>"
 
@@ -67,7 +67,7 @@ class Model:
         vocabulary: Vocabulary | None = None,
         feature_autoencoder: FeatureAutoencoder | None = None,
         concepts: Mapping[str, Concept] | None = None,
-    ) -> "Model":
+    ) -> Model:
         """A model of networks that you trained or took from other models. It holds copies of their weights.
 
         Sizes are checked, but not that the parts learnt from one another. A captioner that was taken out of a
@@ -90,107 +90,52 @@ class Model:
             >>> own.encode("patch.png").shape
             (1, 16, 16)
         """
+        from skincaption.stages.assembly import assemble
+
         return cls(
             assemble(vqvae, image_size, captioner, tokenizer, vocabulary, feature_autoencoder, concepts)
         )
 
     @property
-    def settings(self) -> Settings:
-        """What it was trained with, under the keys of a settings file: `settings.data.image_size`, say."""
-        return self.parts.settings
-
-    @property
-    def stages(self) -> tuple[str, ...]:
-        """The names of those that it has."""
-        return tuple(self.parts.bundle.stages)
-
-    @property
     def notice(self) -> str:
         """The model's limits in one line. Its folder's README.md says more."""
-        return self.parts.bundle.notice
+        return self.bundle.notice
 
     @property
     def patch_settings(self) -> PatchSettings:
         """The field and framing of its training patches, for `extract_patches`. `describe` uses them."""
-        return validated(PatchSettings, self.parts.bundle.framing, "the framing in model.json")
+        return validated(PatchSettings, self.bundle.framing, "the framing in model.json")
 
     @property
     def vqvae(self) -> VQVAE:
         """The Keras network from pixels in [-1, 1] to codes and back."""
-        return self.parts.codes.network
+        return self.stage(VQGAN).network
 
     @property
     def captioner(self) -> CaptionTransformer:
         """The Keras network from codes to token ids. `caption` can be better than it is on `encode`'s codes, since
         that may also standardise the stain, read the fine codes, and average over the mirror image."""
-        return self.parts.captioner.network
+        return self.stage(Captioner).network
 
     @property
     def tokenizer(self) -> Tokenizer:
         """Between text and the token ids of `captioner`."""
-        return self.parts.captioner.tokenizer
-
-    @property
-    def vocabulary(self) -> Vocabulary:
-        """The layers and findings that it was trained with."""
-        return self.parts.vocabulary
+        return self.stage(Captioner).tokenizer
 
     @property
     def feature_autoencoder(self) -> FeatureAutoencoder:
         """The Keras network from features to w and back. Features are `quantizer.prepare(encoder(pixels))`."""
-        return self.parts.latent_space.network
+        return self.stage(LatentSpace).network
 
     @property
     def concepts(self) -> Mapping[str, Concept]:
         """Each `Concept` by name."""
-        return self.parts.concepts
+        return self.stage(Concepts)
 
     @property
     def text_space(self) -> TextSpace:
         """The ARAE: it can `encode`, `decode`, `sample` and `interpolate` sentences."""
-        return self.parts.text_space
-
-    @property
-    def bundle(self) -> Bundle:
-        """Internal."""
-        return self.parts.bundle
-
-    @property
-    def batch_size(self) -> int:
-        """Internal."""
-        return self.parts.batch_size
-
-    @property
-    def layers(self) -> list[TissueLayer]:
-        """Internal: the tissue layers that its captions state. Free text states none."""
-        if "captioner" not in self.stages and "alignment" in self.stages:
-            is_controlled = self.bundle.stage("alignment").details["is_controlled"]
-        else:
-            is_controlled = self.bundle.stage("captioner").details["sentences"]
-        return list(self.vocabulary.layers) if is_controlled else []
-
-    @property
-    def concept_names(self) -> list[str]:
-        """Internal."""
-        return list(self.concepts) if "concepts" in self.stages else []
-
-    @property
-    def has_w(self) -> bool:
-        """Internal."""
-        return self.parts.w_stage in self.stages
-
-    def current(self) -> Bundle:
-        """Internal."""
-        return self.parts.current()
-
-    def fingerprint(self) -> str:
-        """Internal: changes with anything that bears on its results."""
-        return hashlib.sha256(repr(self.parts.current().index()).encode()).hexdigest()
-
-    def read(self, images: Images, label: str | None = None) -> Iterator[Batch]:
-        """Internal."""
-        batches, count = self.parts.read(images), -(-len(as_sequence(images)) // self.batch_size)
-        return progress.track(batches, label, count) if label else batches
+        return self.stage(TextAutoencoder).space
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write a model folder, with the networks' present weights and any concepts that were added.
@@ -202,7 +147,7 @@ class Model:
         Example:
             >>> sc.load().save("copy")
         """
-        bundle = self.parts.current()
+        bundle = self.current()
         refuse_to_replace(Path(folder), bundle, overwrite)
         write_bundle(bundle, Path(folder))
 
@@ -218,8 +163,8 @@ class Model:
                 allows only grammatical captions. By default, what the model's settings say.
             beams: How many captions "beam" follows.
         """
-        self.parts.reader(method)
-        return [one for batch in self.parts.read(images) for one in batch.captions(method, decoding, beams)]
+        self.reader(method)
+        return [one for batch in self.read(images) for one in batch.captions(method, decoding, beams)]
 
     def attention(self, images: Images) -> list[list[tuple[str, np.ndarray]]]:
         """For each image, the transformer's first three sentences, each with a square map of where it looked.
@@ -228,9 +173,7 @@ class Model:
             images: Upright patches.
         """
         return [
-            maps
-            for batch in self.parts.read(images)
-            for maps in self.parts.captioner.attention(batch.view_codes, batch.captions("transformer"))
+            maps for batch in self.read(images) for maps in batch.attention(batch.captions("transformer"))
         ]
 
     def encode(self, images: Images) -> np.ndarray:
@@ -239,7 +182,7 @@ class Model:
         Args:
             images: Patches.
         """
-        return self.parts.collect(images, lambda batch: batch.codes)
+        return np.concatenate([batch.codes for batch in self.read(images)])
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """uint8 images, (n, 256, 256, 3). With the stage "prior" they show cells, which are made up.
@@ -247,7 +190,7 @@ class Model:
         Args:
             codes: Integers, (n, rows, columns), as from `encode`.
         """
-        return self.parts.decoder.pictures(codes)
+        return best_decoder(self).pictures(codes)
 
     def reconstruct(self, images: Images) -> np.ndarray:
         """uint8 images, (n, 256, 256, 3), from the finest codes that the model has.
@@ -255,7 +198,7 @@ class Model:
         Args:
             images: Patches.
         """
-        return self.parts.collect(images, Batch.reconstructions)
+        return np.concatenate([batch.reconstructions() for batch in self.read(images)])
 
     def embed(self, images: Images) -> np.ndarray:
         """The latent vectors w, (n, 512). With a frozen encoder, the mean of its standardised features.
@@ -263,7 +206,7 @@ class Model:
         Args:
             images: Patches.
         """
-        return self.parts.collect(images, lambda batch: batch.w)
+        return np.concatenate([batch.w for batch in self.read(images)])
 
     def render(self, w: np.ndarray) -> np.ndarray:
         """uint8 images, (n, 256, 256, 3), through the quantizer and `decode`.
@@ -271,7 +214,7 @@ class Model:
         Args:
             w: Latent vectors, (n, 512).
         """
-        return self.decode(self.parts.latent_space.codes(w))
+        return self.decode(self.stage(LatentSpace).codes(w))
 
     def concept_scores(self, images: Images) -> pd.DataFrame:
         """A row for each image and a column for each concept. Higher means more of it; 0 is the classifier's
@@ -280,7 +223,7 @@ class Model:
         Args:
             images: Upright patches.
         """
-        return self.parts.concepts.scores(self.embed(images))
+        return self.stage(Concepts).scores(self.embed(images))
 
     def edit(self, image: ImageLike, concept: str | Mapping[str, float], amount: float = 2.0) -> Edit:
         """Move an image along concepts, and caption it again.
@@ -297,8 +240,8 @@ class Model:
             >>> edit.image.shape
             (256, 256, 3)
         """
-        move = self.parts.concepts.move(concept if isinstance(concept, Mapping) else {concept: amount})
-        (picture, baseline), captions = edited(self.parts.read_one(image), 0, np.outer([1, 0], move))
+        move = self.stage(Concepts).move(concept if isinstance(concept, Mapping) else {concept: amount})
+        (picture, baseline), captions = edited(self.read_one(image), 0, np.outer([1, 0], move))
         after, before = captions or (None, None)
         return Edit(picture, after, baseline, before)
 
@@ -314,7 +257,7 @@ class Model:
             >>> sc.load().draw("The epidermis shows severe dysplasia.", n=2).shape
             (2, 256, 256, 3)
         """
-        return self.decode(self.parts.drawing.codes(caption, n, seed))
+        return self.decode(self.stage(Drawing).codes(caption, n, seed))
 
     def similar(self, image: ImageLike, among: PathLike, k: int = 10) -> pd.DataFrame:
         """The nearest patches of a manifest, nearest first, with `image`, `slide`, their place and `distance`.
@@ -332,7 +275,7 @@ class Model:
             >>> sc.load().similar("The dermis shows inflammation.", among="data/manifest.csv", k=3).shape
             (3, 5)
         """
-        return nearest(self.parts, image, among, k)
+        return nearest(self, image, among, k)
 
     def interpolate(self, image_a: ImageLike, image_b: ImageLike, steps: int = 8) -> np.ndarray:
         """uint8 images, (steps, 256, 256, 3), on the straight line through w from one image to another.
@@ -343,9 +286,7 @@ class Model:
         """
         if steps < 2:
             raise InputError(f"An interpolation needs at least 2 steps, not {steps}.")
-        return self.render(
-            np.linspace(self.parts.read_one(image_a).w[0], self.parts.read_one(image_b).w[0], steps)
-        )
+        return self.render(np.linspace(self.read_one(image_a).w[0], self.read_one(image_b).w[0], steps))
 
     def add_concept(self, name: str, positive: Images, negative: Images) -> None:
         """Define a concept by examples. Its unit is the standard deviation over them. `save` keeps it.
@@ -354,7 +295,7 @@ class Model:
             name: A new one.
             positive, negative: Images that show it, and images that do not: `concepts.min_examples` of each.
         """
-        known = self.parts.concepts if "concepts" in self.stages else Concepts({})
+        known = self.stage(Concepts) if "concepts" in self.stages else Concepts(self)
         if name in known:
             raise InputError(f"The model has a concept '{name}' already. Choose another name.")
         groups, least = [as_sequence(negative), as_sequence(positive)], self.settings.concepts.min_examples
@@ -364,7 +305,7 @@ class Model:
         added = fit_concept(
             Labelled(self.embed([*groups[0], *groups[1]]), classes), self.settings.concepts.direction
         )
-        self.parts.set_concepts(Concepts({**known, name: added}))
+        self.set_stage(Concepts.of(self, {**known, name: added}, known.record))
 
 
 def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Model:
@@ -373,7 +314,7 @@ def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Mo
     Args:
         path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
             from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption;
-            "shipped-1" is that of the first release, and "shipped-2" will always be the present one.
+            "shipped-1" and "shipped-2" will always name the same weights.
         encoder: For a model that was trained with one, as for `train`. Another is refused. It can be left out
             if it is a download that this machine has, or a file of the same name beside or above the images.
 
@@ -381,13 +322,9 @@ def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Mo
         >>> sc.load("run/model")
         <skincaption.Model for ... px: vqgan, ...>
     """
-    bundle = read_bundle(model_folder(path))
-    if encoder is None:
-        return Model(bundle)
-    if "encoder" not in bundle.stages:
-        raise InputError("This model was not trained with an encoder, so it cannot use one.")
-    model = Model(bundle, Encoder(encoder, bundle.settings))
-    _ = model.parts.encoder  # refuses another now, and not at the first image
+    model = Model(read_bundle(model_folder(path)))
+    if encoder is not None:
+        give_encoder(model, encoder)
     return model
 
 

@@ -11,8 +11,8 @@ from hypothesis import settings
 
 import skincaption as sc
 from skincaption.cli import main
+from skincaption.stages import STAGES
 from skincaption.store import locations
-from skincaption.store.stages import STAGES
 from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")

@@ -25,5 +25,5 @@ if __name__ == "__main__":
                 manifest(arguments.data, out), out / name, None, config, stages, start_from=sc.Model(bundle)
             )
         if (out / name / "model").exists():
-            bundle = with_stages(bundle, sc.load(out / name / "model").parts.bundle, stages.split(","))
+            bundle = with_stages(bundle, sc.load(out / name / "model").bundle, stages.split(","))
     write_bundle(compacted(cautious(with_sources(bundle, arguments.data, out))), out / "model")

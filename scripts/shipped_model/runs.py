@@ -10,7 +10,8 @@ import skincaption as sc
 from skincaption.data.framing import framing_of
 from skincaption.data.tables import read_table
 from skincaption.settings.config import resolve_settings
-from skincaption.store.bundle import Bundle, linked
+from skincaption.stages import linked
+from skincaption.store.bundle import Bundle
 from skincaption.store.subjects import subjects_of
 
 NOTICE = (
@@ -42,7 +43,7 @@ RUNS = {
 
 def first_model() -> Bundle:
     """Its VQ-GAN is kept. Its captioner and its feature autoencoder are trained further."""
-    first = sc.load("shipped-1").parts.bundle
+    first = sc.load("shipped-1").bundle
     stages = {name: first.stages[name] for name in ("vqgan", "captioner", "features")}
     settings = resolve_settings("small")
     return Bundle(settings, linked(settings, stages), first.seen, NOTICE)

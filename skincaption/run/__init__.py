@@ -1,1 +1,1 @@
-"""Training from a manifest: the run folder, and one recipe for each stage."""
+"""Training from a manifest: what is asked for, the plan, the run folder and the runner. And `export`."""

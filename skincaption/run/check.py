@@ -9,7 +9,7 @@ from skincaption.core import progress
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import Manifest, listed, read_manifest
 from skincaption.run.folder import Origin
-from skincaption.run.forecast import announce
+from skincaption.run.plan import announce
 from skincaption.run.request import read_request
 from skincaption.settings.config import Settings
 from skincaption.stages.encoders import EncoderLike

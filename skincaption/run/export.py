@@ -15,9 +15,12 @@ from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor
 from skincaption.model import Model, as_model
 from skincaption.models.sentences import FREE
-from skincaption.stages.captioning import Captioner
-from skincaption.stages.drawing import Drawing
-from skincaption.stages.parts import Parts
+from skincaption.stages.arae import Alignment
+from skincaption.stages.captioner import Captioner
+from skincaption.stages.image_features import FromVQGAN
+from skincaption.stages.latent import LatentSpace
+from skincaption.stages.pictures import Drawing, best_decoder
+from skincaption.stages.vqgan import VQGAN, finest_codes
 from skincaption.store.bundle import write_bundle
 from skincaption.store.locations import WITHIN_EXPORT
 from skincaption.text.tokenizer import SPACING
@@ -48,11 +51,10 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     present = {file.name for file in folder.glob("*")}
     if folder.is_file() or (present and not ((folder / WITHIN_EXPORT).is_dir() and present <= _OWN_FILES)):
         raise InputError(f"{folder} holds other files. Export to a new or empty folder.")
-    parts = as_model(model).parts
-    if "encoder" in parts:
-        parts.bundle.stage("vqgan")
-    bundle = parts.current()
-    module, graphs, endpoints = tf.Module(), {}, _endpoints(parts)
+    model = as_model(model)
+    model.image_features.require_pictures()
+    bundle = model.current()
+    module, graphs, endpoints = tf.Module(), {}, _endpoints(model)
     if not endpoints:
         raise InputError("This model reads no images. Train the stage vqgan or alignment first.")
     for name, (function, spec) in endpoints.items():
@@ -60,7 +62,7 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
         graphs[name] = graph.get_concrete_function()
     module.weights = list({id(one): one for graph in graphs.values() for one in graph.variables}.values())
     if "concept_scores" in endpoints:
-        module.concept_names = tf.Variable(list(parts.concepts), trainable=False)
+        module.concept_names = tf.Variable(model.concept_names, trainable=False)
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.resolve().parent) as scratch:
@@ -73,62 +75,51 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     return folder
 
 
-def _endpoints(parts: Parts) -> dict[str, Endpoint]:
-    settings, endpoints = parts.settings, dict[str, Endpoint]()
+def _endpoints(model: Model) -> dict[str, Endpoint]:
+    settings, stages, endpoints = model.settings, model.stages, dict[str, Endpoint]()
 
-    def features(images: Tensor) -> Tensor:
-        return parts.codes.features(_fitted(images, settings.data.image_size))
-
-    def encode(images: Tensor) -> Tensor:
-        return parts.codes.quantize(features(images))
+    def fitted(images: Tensor) -> Tensor:
+        return _fitted(images, settings.data.image_size)
 
     def decode(codes: Tensor) -> Tensor:
-        return _as_bytes((parts.decoder.decode(codes) + 1) * 127.5)
+        return _from_network(best_decoder(model).decode(codes))
 
-    def view_codes(images: Tensor) -> Tensor:
-        seen = parts.views(_fitted(images, settings.data.image_size))
-        return tf.stack([parts.caption_codes(view) for view in seen], axis=1)
+    def caption(images: Tensor) -> Tensor:
+        source = FromVQGAN(model)
+        codes = tf.stack([source.view_codes(view) for view in source.views(fitted(images))], axis=1)
+        return _transformer_captions(model.stage(Captioner), codes)
+
+    def caption_by_arae(images: Tensor) -> Tensor:
+        alignment, own = model.stage(Alignment), settings.alignment
+        if alignment.reads_pixels:
+            codes = alignment.text_codes(_fitted(images, own.load_size)[:, own.centre, own.centre])
+        else:
+            codes = alignment.text_codes(model.stage(VQGAN).features(fitted(images)))
+        return _as_text(alignment.space.network.generate(codes), alignment.space.tokenizer.tokens)
 
     def reconstruct(images: Tensor) -> Tensor:
-        codes = parts.fine if "fine" in parts else parts.codes
-        return _as_bytes((codes.decode(codes.encode(_fitted(images, settings.data.image_size))) + 1) * 127.5)
+        return _from_network(finest_codes(model).decode(finest_codes(model).encode(fitted(images))))
 
     def embed(images: Tensor) -> Tensor:
-        return parts.latent_space.embed(features(images))
+        return model.stage(LatentSpace).embed(model.stage(VQGAN).features(fitted(images)))
 
-    def text_codes(images: Tensor) -> Tensor:
-        alignment = settings.alignment
-        if alignment.source == "vqgan":
-            return parts.alignment.text_codes(features(images))
-        crops = _fitted(images, alignment.load_size)[:, alignment.centre, alignment.centre]
-        return parts.alignment.text_codes(crops)
+    def render(w: Tensor) -> Tensor:
+        return decode(model.stage(VQGAN).quantize(model.stage(LatentSpace).features(w)))
 
-    if "captioner" in parts:
-        endpoints["caption"] = (
-            (lambda images: _transformer_captions(parts.captioner, view_codes(images))),
-            _IMAGES,
-        )
-    elif "alignment" in parts:
-        space = parts.text_space
-        endpoints["caption"] = (
-            lambda images: _as_text(space.network.generate(text_codes(images)), space.tokenizer.tokens),
-            _IMAGES,
-        )
-    if "vqgan" in parts:
-        endpoints["encode"] = encode, _IMAGES
+    if model.methods:
+        endpoints["caption"] = caption if "captioner" in stages else caption_by_arae, _IMAGES
+    if "vqgan" in stages:
+        endpoints["encode"] = (lambda images: model.stage(VQGAN).encode(fitted(images))), _IMAGES
         endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
-    if "vqgan" in parts or "fine" in parts:
+    if "vqgan" in stages or "fine" in stages:
         endpoints["reconstruct"] = reconstruct, _IMAGES
-    if "drawing" in parts:
-        endpoints["draw"] = (lambda captions: decode(_drawn_codes(parts.drawing, captions))), _CAPTIONS
-    if "features" in parts:
+    if "drawing" in stages:
+        endpoints["draw"] = (lambda captions: decode(_drawn_codes(model.stage(Drawing), captions))), _CAPTIONS
+    if "features" in stages:
         endpoints["embed"] = embed, _IMAGES
-        endpoints["render"] = (
-            lambda w: decode(parts.codes.quantize(parts.latent_space.features(w))),
-            tf.TensorSpec((None, settings.features.latent_width), tf.float32, "w"),
-        )
-    if parts.has_concepts:
-        concepts = list(parts.concepts.values())
+        endpoints["render"] = render, tf.TensorSpec((None, settings.features.latent_width), tf.float32, "w")
+    if model.concept_names:
+        concepts = list(model.concepts.values())
         normals, offsets = np.stack([one.normal for one in concepts], 1), [one.offset for one in concepts]
         endpoints["concept_scores"] = (lambda images: embed(images) @ normals + offsets), _IMAGES
     return endpoints
@@ -195,6 +186,10 @@ def _fitted(images: Tensor, size: int) -> Tensor:
             tf.raw_ops.ScaleAndTranslate(images=images, size=shape, scale=scales, translation=shifts)
         )
     return tf.ensure_shape(images, (None, size, size, 3))
+
+
+def _from_network(values: Tensor) -> Tensor:
+    return _as_bytes((values + 1) * 127.5)
 
 
 def _as_bytes(values: Tensor) -> Tensor:

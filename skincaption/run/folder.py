@@ -1,5 +1,6 @@
 """The run folder: what each stage was started with, and what it left when it finished."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -12,12 +13,16 @@ import filelock
 
 from skincaption.core import files
 from skincaption.core.errors import InputError, ModelError, TrainingError
-from skincaption.data.manifest import listed
+from skincaption.data.manifest import Manifest, listed
 from skincaption.settings.config import Settings, presets, resolve_settings
-from skincaption.store.bundle import Stage, read_bundle, read_index, write_weights
-from skincaption.store.locations import FIRST_SHIPPED, LATEST_SHIPPED
+from skincaption.settings.schema import flattened
+from skincaption.stages import KINDS, lineage
+from skincaption.store.bundle import SEEN_DIGITS, Bundle, StoredStage, read_index, write_weights
+from skincaption.store.locations import LATEST_SHIPPED
+from skincaption.store.migrations import migrated_run
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+LEARNT_FROM = ("train", "validation")
 _LOCK = ".lock"
 
 Inputs = Mapping[str, Mapping[str, Any]]
@@ -32,7 +37,12 @@ class Origin:
 
     @classmethod
     def now(cls) -> "Origin":
-        return cls({name: _changes(resolve_settings(name)) for name in presets()}, LATEST_SHIPPED)
+        return cls(
+            {name: resolve_settings(name).model_dump(mode="json") for name in presets()}, LATEST_SHIPPED
+        )
+
+    def preset(self, name: str) -> Settings:
+        return Settings.model_validate(self.presets[name]) if name in self.presets else resolve_settings(name)
 
 
 class RunFolder:
@@ -43,12 +53,10 @@ class RunFolder:
         path = self.path / "run.json"
         if not path.is_file():
             return Origin.now()
-        index = read_index(path, FORMAT_VERSION)
-        if index["format_version"] == 1:  # only `small` has changed since, and the first shipped model has it
-            return Origin({"small": _changes(read_bundle(FIRST_SHIPPED).settings)}, "shipped-1")
         try:
+            index = migrated_run(read_index(path, FORMAT_VERSION))
             return Origin(dict(index["presets"]), index["shipped"])
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise ModelError(f"{path} is damaged ({error}). Copy it again.") from error
 
     @contextmanager
@@ -85,7 +93,7 @@ class RunFolder:
                     f"{image} has {'joined' if new else 'left'} the training and validation data"
                 )
             else:
-                differences += [f"{image} has another {key}" for key in old if old[key] != new[key]]
+                differences += [f"{image} has another {key}" for key in old if old[key] != new.get(key)]
         if differences:
             raise TrainingError(
                 f"'{stage}' in {self.path} was started with other settings or data:{listed(differences)}\n"
@@ -102,19 +110,21 @@ class RunFolder:
             shutil.rmtree(self.path / stage)
         self._write(stage, "inputs.json", {**inputs, "trained_on": parent})
 
-    def finish(self, stage: str, result: Stage) -> None:
+    def finish(self, stage: str, result: StoredStage) -> None:
         write_weights(result.weights, self.path / stage / "result.npz")
-        self._write(stage, "result.json", result.record())
+        self._write(stage, "result.json", result.entry())
         shutil.rmtree(self.path / stage / "checkpoints", ignore_errors=True)
         for copy in (self.path / stage).glob("best-*.npz"):
             copy.unlink()
 
-    def result(self, stage: str, parent: str | None) -> Stage | None:
-        """The finished stage, unless its parent has been trained again since."""
-        record = self._read(stage, "result.json")
-        if record is None or record["trained_on"] != parent:
-            return None
-        return Stage.from_record(record, self.path / stage / "result.npz")
+    def finished(self, settings: Settings) -> dict[str, StoredStage]:
+        """The stages that have a result, unless a parent of theirs has been trained again since."""
+        stages: dict[str, StoredStage] = {}
+        for name in KINDS:
+            entry = self._read(name, "result.json")
+            if entry and entry["trained_on"] == lineage(name, settings, stages):
+                stages[name] = StoredStage.from_entry(entry, self.path / name / "result.npz")
+        return stages
 
     def _begun_with(self, stage: str) -> dict[str, Any] | None:
         """None until there is something to lose, so that a stage that failed to start can be set up anew."""
@@ -129,5 +139,30 @@ class RunFolder:
         files.write_text(self.path / stage / name, json.dumps({"format_version": FORMAT_VERSION, **content}))
 
 
-def _changes(settings: Settings) -> dict[str, Any]:
-    return settings.model_dump(mode="json", exclude_defaults=True)
+def stage_inputs(
+    settings: Settings, manifest: Manifest, start: Bundle, features: str | None
+) -> dict[str, Inputs]:
+    """For each stage, all that decides its result, apart from the stages that it learns from."""
+    rows = manifest.rows.assign(
+        caption=manifest.clean_captions.map(_short_hash), content=manifest.rows["digest"].str[:SEEN_DIGITS]
+    )
+    rows = rows[rows["split"].isin(LEARNT_FROM)].set_index("image")
+    inputs: dict[str, Inputs] = {}
+    for name, kind in KINDS.items():
+        values = flattened(settings.model_dump(mode="json", include={"seed", name}))
+        values["the model to start from"] = start.stages[name].digest[:12] if name in start.stages else None
+        if "encoder" in {name, *kind.parents(settings)}:
+            values["the hash of the file of features"] = features
+        if kind.needs_patches:
+            values |= {"data.image_size": settings.data.image_size, "data.flips": settings.data.flips}
+        if kind.needs_captions:
+            values["the vocabulary's hash"] = _short_hash(manifest.vocabulary.model_dump_json())
+        inputs[name] = {
+            "settings": values,
+            "data": rows.filter(["split", *kind.learns_from]).to_dict("index"),
+        }
+    return inputs
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,131 +1,129 @@
-"""Which stages a run can train, and what each of them depends on."""
+"""What a run will train, keep and drop, and what it will be unable to learn. It is said before the run begins."""
 
-import hashlib
-from collections.abc import Sequence
-from importlib.util import find_spec
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, NamedTuple
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.data.manifest import Manifest
-from skincaption.run.folder import Inputs
+from skincaption.data.framing import framing_warnings
+from skincaption.data.manifest import Manifest, listed
+from skincaption.model import Model
+from skincaption.run.request import Request
 from skincaption.settings.config import Settings
 from skincaption.settings.schema import flattened
-from skincaption.stages.concepts import class_findings
-from skincaption.store.bundle import SEEN_DIGITS, Bundle
-from skincaption.store.stages import KINDS, STAGES, ancestors
-from skincaption.text.vocabulary import Vocabulary
+from skincaption.stages import KINDS, ancestors
+from skincaption.stages.captioner import Captioner
+from skincaption.stages.concepts import refusal_of
+from skincaption.stages.sparing import lacking_findings
 
-LEARNT_FROM = ("train", "validation")
-
-
-def stage_names(stages: Sequence[str] | str) -> list[str]:
-    names = [name.strip() for name in (stages.split(",") if isinstance(stages, str) else stages)]
-    if not names or set(names) - set(STAGES):
-        raise InputError(f"The stages are {', '.join(STAGES)}; not '{', '.join(names)}'.")
-    return [name for name in STAGES if name in names]
+_FEW_EXAMPLES = 5
 
 
-def possible_stages(manifest: Manifest, wanted: list[str] | None, settings: Settings) -> list[str]:
-    """`wanted` if the data allows it; by default, as many of the default stages as it allows."""
-    rows = manifest.rows
-    for split in LEARNT_FROM:
-        if not (rows["split"] == split).any():
-            raise InputError(
-                f"{manifest.path} has no {split} rows. Mark some in the split column or, "
-                "without that column, list at least two slides or patients."
+class Step(NamedTuple):
+    action: Literal["train", "keep", "drop"]
+    reason: str
+
+
+Plan = Mapping[str, Step]
+
+
+def plan(
+    settings: Settings, start: Model | None, wanted: Collection[str], done: Collection[str] = ()
+) -> Plan:
+    """The fate of each stage, in training order. `done` are those that the run has trained already."""
+    steps: dict[str, Step] = {}
+    for name, kind in KINDS.items():
+        if name in wanted or name in done:
+            steps[name] = Step("train", "it is trained already" if name in done else "it is asked for")
+        elif start and name in start.stages:
+            sources = {
+                steps[source].action: source
+                for source in sorted(ancestors([name], start.settings) & {*steps})
+            }
+            if "train" in sources:
+                steps[name] = Step("drop", f"it learnt from '{sources['train']}', which is trained anew")
+            elif kind.needs_patches and settings.data.image_size != start.settings.data.image_size:
+                steps[name] = Step("drop", "data.image_size has changed")
+            elif "drop" in sources:
+                steps[name] = Step("drop", f"it needs '{sources['drop']}'")
+            else:
+                steps[name] = Step("keep", "nothing that it learnt from changes")
+    return steps
+
+
+def stages_to(action: str, steps: Plan) -> list[str]:
+    return [name for name, step in steps.items() if step.action == action]
+
+
+def refuse_missing_parents(steps: Plan, request: Request) -> None:
+    """A stage learns from those that the run trains, or that it keeps with the settings that describe them."""
+    for child in stages_to("train", steps):
+        for name in sorted(ancestors([child], request.settings)):
+            step = steps.get(name)
+            if step is None or step.action == "drop":
+                reason = f", as {step.reason}" if step else ""
+                raise InputError(
+                    f"'{child}' learns from '{name}', which this run lacks{reason}. Add it to the stages."
+                )
+            if step.action == "keep" and request.start:
+                old, new = (
+                    flattened(one.settings.model_dump(include={name})) for one in (request.start, request)
+                )
+                if changed := [key for key in old if old[key] != new.get(key)]:
+                    raise InputError(
+                        f"'{name}' would be taken as it is from the model to start from, but {', '.join(changed)} "
+                        f"changed. Leave those settings out, or add '{name}' to the stages."
+                    )
+
+
+def announce(manifest: Manifest, request: Request, wanted: Collection[str]) -> None:
+    start, steps = request.start, plan(request.settings, request.start, wanted)
+    lines = [*framing_warnings(manifest.rows, start.bundle.framing if start else {})]
+    if request.stages is None and (manifest.rows["caption"] == "").all():
+        lines.append("the manifest has no captions, so the stages that learn from them are left out")
+    lines += _losses(manifest, request.settings, start, steps) if start else []
+    if "captioner" in wanted and manifest.is_controlled:
+        lines += _scarcities(manifest, start)
+    if lines:
+        progress.note(f"Before training:{listed(lines)}")
+
+
+def _losses(manifest: Manifest, settings: Settings, start: Model, steps: Plan) -> Iterator[str]:
+    for name in stages_to("drop", steps):
+        yield f"the stage '{name}' will be lost, as {steps[name].reason}; add it to the stages to train it too"
+    trained = set(stages_to("train", steps))
+    if "concepts" in trained and ancestors(["concepts"], settings) & trained:
+        findings, least = manifest.findings[manifest.rows["split"] == "train"], settings.concepts.min_examples
+        for name in start.concept_names:
+            definition = settings.concepts.define.get(name)
+            reason = (
+                refusal_of(definition, findings, manifest.vocabulary, least)
+                if definition
+                else "it came from images"
             )
-    if wanted is None:
-        wanted = [
-            name
-            for name, kind in KINDS.items()
-            if kind.is_default(settings) and not (kind.needs_vqgan and settings.encoder.enabled)
-        ]
-        if (rows["caption"] == "").all():
-            progress.note("The manifest has no captions, so the stages that learn from them are left out.")
-            return [name for name in wanted if not KINDS[name].needs_captions]
-        wanted = [name for name in wanted if manifest.is_controlled or not KINDS[name].needs_findings]
-    if "captioner" in wanted and find_spec("tensorflow_text") is None:
-        raise InputError(
-            "The stage 'captioner' needs tensorflow-text, which is not installed and does not exist for Windows. "
-            "There, train under WSL2, or leave that stage out with --stages."
-        )
-    if "drawing" in wanted and not manifest.is_controlled:
-        raise InputError(
-            f"'drawing' learns from findings, but the captions of {manifest.path} are free text."
-        )
-    if "prior" in wanted and not settings.fine_codes_fit:
-        raise InputError(
-            f"A code of the VQ-GAN spans {settings.data.image_size // settings.code_grid} px, which must be an even "
-            f"multiple of fine.pixel_block ({settings.fine.pixel_block}) for the stage 'prior'. Lower that."
-        )
-    for split in LEARNT_FROM:
-        if (
-            any(KINDS[name].needs_captions for name in wanted)
-            and (rows["caption"][rows["split"] == split] == "").all()
-        ):
-            raise InputError(
-                f"No {split} image in {manifest.path} has a caption. Add some, "
-                "or train only the stages vqgan and features."
-            )
-    return wanted
+            if reason:
+                yield (
+                    f"the concept '{name}' will be lost, as w changes and it cannot be fitted again ({reason}); "
+                    "to keep it, train neither 'vqgan' nor 'features'"
+                )
+    if "captioner" in trained and _has_findings(start) and not manifest.is_controlled:
+        yield "most captions are outside the vocabulary, so the model will write free text, and give no findings"
 
 
-def refuse_mistyped_concepts(settings: Settings, manifest: Manifest) -> None:
-    """Before hours of training. The presets' concepts are for skin, and another vocabulary only skips them."""
-    for name, definition in settings.concepts.define.items():
-        try:
-            class_findings(definition, manifest.vocabulary)
-        except InputError as fault:
-            try:
-                class_findings(definition, Vocabulary.load())
-            except InputError:
-                raise InputError(f"Cannot use concepts.define.{name}: {fault}.") from None
+def _scarcities(manifest: Manifest, start: Model | None) -> Iterator[str]:
+    stated = manifest.findings[manifest.rows["split"] == "train"]
+    kept = lacking_findings(start.vocabulary, manifest) if start and _has_findings(start) else {}
+    for layer, findings in stated.items():
+        counts = findings[findings != ""].value_counts()
+        if counts.empty:
+            yield f"no training caption describes the {layer}, so what the model says of it is not learnt here"
+        elif len(counts) == 1:
+            fate = "it keeps the parent's judgement" if kept.get(layer) else "it will say so of every image"
+            yield f"the {layer} is '{counts.index[0]}' in every training caption, which teaches nothing: {fate}"
+        elif len(few := counts[counts < _FEW_EXAMPLES]):
+            names = progress.first_few([f"'{finding}' ({count})" for finding, count in few.items()], 4)
+            yield f"the {layer} has under {_FEW_EXAMPLES} training examples, too few to learn from, of {names}"
 
 
-def stage_inputs(settings: Settings, manifest: Manifest, start: Bundle | None) -> dict[str, Inputs]:
-    """For each stage, all that decides its result, but for its parents."""
-    rows = manifest.rows.assign(
-        caption=manifest.clean_captions.map(_short_hash), content=manifest.rows["digest"].str[:SEEN_DIGITS]
-    )
-    rows = rows[rows["split"].isin(LEARNT_FROM)].set_index("image")
-    inputs: dict[str, Inputs] = {}
-    for stage in STAGES:
-        values, columns = flattened(settings.model_dump(mode="json", include={"seed", stage})), ["split"]
-        values["the model to start from"] = (
-            start.stages[stage].digest[:12] if start and stage in start.stages else None
-        )
-        if KINDS[stage].needs_patches:
-            values |= {"data.image_size": settings.data.image_size, "data.flips": settings.data.flips}
-        if KINDS[stage].needs_captions:
-            values["the vocabulary's hash"] = _short_hash(manifest.vocabulary.model_dump_json())
-            columns.append("caption")
-        inputs[stage] = {
-            "settings": values,
-            "data": rows[columns + ["content"] * (stage != "arae")].to_dict("index"),
-        }
-    return inputs
-
-
-def keeping_parents(preset: Settings, start: Bundle, wanted: Sequence[str]) -> Settings:
-    """A preset decides how `wanted` is trained, but not what the stages that are taken over are."""
-    taken = ancestors(wanted, preset) & set(start.stages) - set(wanted)
-    sections = {name: getattr(start.settings, name) for name in taken}
-    if any(KINDS[name].needs_patches for name in taken):
-        sections["data"] = preset.data.model_copy(update={"image_size": start.settings.data.image_size})
-    return preset.model_copy(update=sections)
-
-
-def refuse_changes_to(stage: str, before: Settings, now: Settings) -> None:
-    """A stage that is taken over as it is must keep the settings that describe it."""
-    old, new = (
-        flattened(one.model_dump(include={stage: True, "data": {"image_size"}})) for one in (before, now)
-    )
-    if changed := [key for key in old if old[key] != new.get(key)]:
-        raise InputError(
-            f"'{stage}' would be taken as it is from the model to start from, but {', '.join(changed)} changed. "
-            f"Leave those settings out, or add '{stage}' to the stages."
-        )
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+def _has_findings(start: Model) -> bool:
+    return "captioner" in start.stages and start.stage(Captioner).is_controlled

@@ -1,30 +1,20 @@
-"""The options of `train`, settled: its settings, its vocabulary, and what it starts from."""
+"""The options of `train`, settled: its settings, its vocabulary, what it starts from, and the stages to train."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import Manifest
-from skincaption.run.folder import Origin
-from skincaption.run.plan import (
-    keeping_parents,
-    possible_stages,
-    refuse_mistyped_concepts,
-    stage_names,
-)
+from skincaption.model import Model, as_model
+from skincaption.run.folder import LEARNT_FROM, Origin
 from skincaption.settings.config import Settings, resolve_settings
-from skincaption.stages.encoders import Encoder, EncoderLike, FittedEncoder
-from skincaption.store.bundle import Bundle, read_bundle
-from skincaption.store.locations import model_folder
-from skincaption.store.stages import KINDS, ancestors
+from skincaption.stages import KINDS, STAGES, ancestors
+from skincaption.stages.encoders import Encoder, EncoderLike
+from skincaption.stages.image_features import encoder_defaults, encoder_of_run, image_features
 from skincaption.text.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from skincaption.model import Model
 
 
 @dataclass(frozen=True)
@@ -34,25 +24,38 @@ class Request:
     settings: Settings
     vocabulary: Vocabulary
     stages: list[str] | None
-    start: Bundle | None
+    start: Model | None
     encoder: Encoder | None
 
+    @property
+    def features_digest(self) -> str | None:
+        """Of the file of features, if the encoder is one."""
+        return self.encoder.file.digest[:12] if self.encoder and self.encoder.file else None
+
     def stages_for(self, manifest: Manifest) -> list[str]:
-        """What is to be trained on this manifest. It refuses what would fail hours later."""
-        wanted, has = (
-            possible_stages(manifest, self.stages, self.settings),
-            self.start.stages if self.start else {},
-        )
-        # So that "vqgan,captioner" or "captioner" is enough, with any preset or encoder.
-        implied = ancestors(wanted, self.settings) & {"fine", "encoder"} - set(has)
-        wanted = stage_names([*(name for name in wanted if name != "encoder" or name not in has), *implied])
-        if "concepts" in wanted:
-            refuse_mistyped_concepts(self.settings, manifest)
+        """What is to be trained on this manifest, in order. It refuses what would fail hours later."""
+        named = self.stages or self._default_stages(manifest)
+        inherited = self.start.stages if self.start else ()
+        needed = ancestors(named, self.settings) - set(inherited)
+        wanted = [
+            name
+            for name, kind in KINDS.items()
+            if (name in named and (kind.is_tunable or name not in inherited))
+            or (name in needed and kind.is_implied)
+        ]
+        _refuse_empty_splits(manifest, any(KINDS[name].needs_captions for name in wanted))
+        for name in wanted:
+            KINDS[name].check(self.settings, manifest)
         if self.encoder and self.encoder.file:
-            rows = manifest.rows
-            needed = rows[(rows["split"] != "test") & ((rows["caption"] != "") | ("concepts" in wanted))]
-            self.encoder.file.refuse_missing([*map(Path, needed["path"])])
+            rows = manifest.rows[manifest.rows["split"] != "test"]
+            rows = rows if "concepts" in wanted else rows[rows["caption"] != ""]
+            self.encoder.file.refuse_missing([*map(Path, rows["path"])])
         return wanted
+
+    def _default_stages(self, manifest: Manifest) -> list[str]:
+        makes_pictures = image_features(self.settings).makes_pictures
+        possible = [kind for kind in KINDS.values() if makes_pictures or not kind.needs_vqgan]
+        return [kind.name for kind in possible if kind.is_default(self.settings, manifest)]
 
 
 def read_request(
@@ -61,55 +64,52 @@ def read_request(
     config: PathLike | Mapping[str, Any] | None,
     stages: Sequence[str] | str | None,
     seed: int | None,
-    start_from: "Model | PathLike | None",
+    start_from: Model | PathLike | None,
     encoder: EncoderLike | None,
 ) -> Request:
-    start = _bundle_of(
-        origin.shipped if start_from == "shipped" and not Path("shipped").exists() else start_from
-    )
-    wanted = None if stages is None else stage_names(stages)
-    base = start.settings if start and not preset else _preset(preset or "small", origin)
-    base = keeping_parents(base, start, wanted or []) if start else base
-    # A model of the first release names its author's vocabulary file.
-    own: dict[str, Any] = {"data": {"vocabulary": None}, "encoder": {"enabled": encoder is not None}}
-    own |= {"alignment": {"source": "encoder"}} if encoder is not None and not start else {}
-    settings = resolve_settings(resolve_settings(base, own), config, seed)
+    if start_from == "shipped" and not Path("shipped").exists():
+        start_from = origin.shipped
+    start = None if start_from is None else Model(as_model(start_from).current())
+    named = [] if stages is None else _stage_names(stages)
+    base = start.settings if start and not preset else origin.preset(preset or "small")
+    base = _keeping_parents(base, start, named) if start else base
+    # A model holds its vocabulary, and the file that it came from may be gone.
+    base = resolve_settings(base, {"data": {"vocabulary": None}, **encoder_defaults(encoder, start)})
+    settings = resolve_settings(base, config, seed)
     vocabulary = (
         start.vocabulary
         if start and not settings.data.vocabulary
         else Vocabulary.load(settings.data.vocabulary)
     )
-    return Request(settings, vocabulary, wanted, start, _opened(encoder, settings, wanted or [], start))
+    opened = encoder_of_run(encoder, settings, [KINDS[name] for name in named], start)
+    return Request(settings, vocabulary, named or None, start, opened)
 
 
-def _opened(
-    given: EncoderLike | None, settings: Settings, wanted: list[str], start: Bundle | None
-) -> Encoder | None:
-    fitted = start.stages.get("encoder") if start else None
-    if given is None:
-        if fitted or settings.encoder.enabled or "encoder" in (*wanted, settings.alignment.source):
-            name = f"the encoder {fitted.details['name']}" if fitted else "an encoder"
-            raise InputError(f"This run needs {name}. Name it with --encoder.")
-        return None
-    if pictured := [name for name in wanted if KINDS[name].needs_vqgan]:
+def _stage_names(stages: Sequence[str] | str) -> list[str]:
+    names = [name.strip() for name in (stages.split(",") if isinstance(stages, str) else stages)]
+    if not names or set(names) - set(STAGES):
+        raise InputError(f"The stages are {', '.join(STAGES)}; not '{', '.join(names)}'.")
+    return [name for name in STAGES if name in names]
+
+
+def _keeping_parents(preset: Settings, start: Model, wanted: Sequence[str]) -> Settings:
+    """A preset decides how `wanted` is trained, but not what the stages that are taken over are."""
+    taken = ancestors(wanted, preset) & set(start.stages) - set(wanted)
+    sections = {name: getattr(start.settings, name) for name in taken}
+    if any(KINDS[name].needs_patches for name in taken):
+        sections["data"] = preset.data.model_copy(update={"image_size": start.settings.data.image_size})
+    return preset.model_copy(update=sections)
+
+
+def _refuse_empty_splits(manifest: Manifest, needs_captions: bool) -> None:
+    captions = {split: manifest.rows["caption"][manifest.rows["split"] == split] for split in LEARNT_FROM}
+    if empty := [split for split in LEARNT_FROM if captions[split].empty]:
         raise InputError(
-            f"Pictures need a VQ-GAN, so the stage '{pictured[0]}' cannot be trained with --encoder."
+            f"{manifest.path} has no {empty[0]} rows. Mark some in the split column or, "
+            "without that column, list at least two slides or patients."
         )
-    if not settings.encoder.enabled or (start and not fitted):
+    if needs_captions and (empty := [split for split in LEARNT_FROM if (captions[split] == "").all()]):
         raise InputError(
-            "The model to start from, or the settings, have no encoder. Leave out those or --encoder."
+            f"No {empty[0]} image in {manifest.path} has a caption. Add some, "
+            "or train only the stages vqgan and features."
         )
-    encoder = Encoder(given, settings)
-    if fitted:
-        FittedEncoder(fitted, settings, encoder)
-    return encoder
-
-
-def _preset(name: str, origin: Origin) -> Settings:
-    return Settings.model_validate(origin.presets[name]) if name in origin.presets else resolve_settings(name)
-
-
-def _bundle_of(model: "Model | PathLike | None") -> Bundle | None:
-    if isinstance(model, str | os.PathLike):
-        return read_bundle(model_folder(model))
-    return model.parts.current() if model else None

@@ -6,47 +6,30 @@ from importlib import resources
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
+from skincaption.settings import sections
 from skincaption.settings.schema import Section, read_toml, validated
-from skincaption.settings.sections import (
-    AlignmentSettings,
-    ARAESettings,
-    CaptionerSettings,
-    ConceptSettings,
-    DataSettings,
-    DrawingSettings,
-    EncoderSettings,
-    FamiliaritySettings,
-    FeatureSettings,
-    FineSettings,
-    PriorSettings,
-    RuntimeSettings,
-    VQGANSettings,
-)
 
 
 class Settings(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Decides initial weights, data order, augmentation and dropout, but not the splits."""
-    data: DataSettings = DataSettings()
-    runtime: RuntimeSettings = RuntimeSettings()
-    encoder: EncoderSettings = EncoderSettings()
-    vqgan: VQGANSettings = VQGANSettings()
-    fine: FineSettings = FineSettings()
-    prior: PriorSettings = PriorSettings()
-    drawing: DrawingSettings = DrawingSettings()
-    captioner: CaptionerSettings = CaptionerSettings()
-    features: FeatureSettings = FeatureSettings()
-    concepts: ConceptSettings = ConceptSettings()
-    familiarity: FamiliaritySettings = FamiliaritySettings()
-    arae: ARAESettings = ARAESettings()
-    alignment: AlignmentSettings = AlignmentSettings()
+    data: sections.DataSettings = sections.DataSettings()
+    runtime: sections.RuntimeSettings = sections.RuntimeSettings()
+    encoder: sections.EncoderSettings = sections.EncoderSettings()
+    vqgan: sections.VQGANSettings = sections.VQGANSettings()
+    fine: sections.FineSettings = sections.FineSettings()
+    prior: sections.PriorSettings = sections.PriorSettings()
+    drawing: sections.DrawingSettings = sections.DrawingSettings()
+    captioner: sections.CaptionerSettings = sections.CaptionerSettings()
+    features: sections.FeatureSettings = sections.FeatureSettings()
+    concepts: sections.ConceptSettings = sections.ConceptSettings()
+    familiarity: sections.FamiliaritySettings = sections.FamiliaritySettings()
+    arae: sections.ARAESettings = sections.ARAESettings()
+    alignment: sections.AlignmentSettings = sections.AlignmentSettings()
 
     @property
     def code_grid(self) -> int:
@@ -61,10 +44,6 @@ class Settings(Section):
     @property
     def fine_codes_fit(self) -> bool:
         return self.fine_ratio >= 2 and self.fine_ratio % 2 == 0
-
-    @property
-    def captions_read_fine_codes(self) -> bool:
-        return bool(self.captioner.fine_filters) and self.fine_codes_fit and not self.encoder.enabled
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:

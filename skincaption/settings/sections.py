@@ -1,4 +1,4 @@
-"""The sections of a settings file. The defaults are the papers', and never change: models omit them."""
+"""The sections of a settings file. The defaults are the papers'."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -134,8 +134,6 @@ class VQGANSettings(Schedule):
     """Its convolutions of stride 2."""
     average_logits: bool = False
     """One logit for each image, as in the authors' code, rather than one for each patch."""
-    adversarial_loss: Literal["non_saturating", "hinge"] = "non_saturating"
-    """The form of both adversarial losses."""
     adversarial_weight: NonNegativeFloat = 1
     """Beside 1 for L1. With 0 the discriminator takes no part."""
     adaptive_weight: bool = False
@@ -379,8 +377,6 @@ class ARAESettings(Schedule):
     """Its weight, such as 10, in place of clipping; then try `encoder_weight = 0.1`."""
     encoder_weight: NonNegativeFloat = 0.01
     """The critic's pull on the encoder, as a share of the reconstruction's."""
-    encoder_learning_rate: PositiveFloat = 1
-    """For that pull, by plain gradient descent."""
     critic_learning_rate: PositiveFloat = 1e-5
     """Adam's, for the critic."""
     generator_learning_rate: PositiveFloat = 5e-5

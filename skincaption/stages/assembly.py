@@ -1,4 +1,4 @@
-"""A stored model from Keras networks: the inverse of `networks`."""
+"""A stored model from Keras networks, for `Model.from_parts`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,11 +10,12 @@ from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
 from skincaption.settings.config import resolve_settings
-from skincaption.stages import networks
-from skincaption.stages.captioning import sentence_tokens
-from skincaption.stages.concepts import Concept, Concepts
-from skincaption.stages.parts import ORIGINS
-from skincaption.store.bundle import Bundle, Stage, linked
+from skincaption.stages import linked
+from skincaption.stages.captioner import CAPTIONER_KEYS, Captioner, sentence_tokens
+from skincaption.stages.concepts import Concept, Concepts, concept_weights
+from skincaption.stages.latent import AUTOENCODER_KEYS
+from skincaption.stages.vqgan import VQVAE_KEYS
+from skincaption.store.bundle import Bundle, StoredStage
 from skincaption.text.tokenizer import Tokenizer
 from skincaption.text.vocabulary import Vocabulary
 
@@ -35,7 +36,7 @@ def assemble(
     codes = _config(vqvae, VQVAE, "vqvae")
     config: dict[str, Any] = {"data": {"image_size": image_size}, "vqgan": _vqgan_settings(codes, image_size)}
     config["captioner"] = {"fine_filters": None}
-    stages = {"vqgan": Stage(vqvae.get_weights())}
+    stages = {"vqgan": StoredStage(vqvae.get_weights())}
     if captioner is not None:
         config["captioner"], stages["captioner"] = _captioner(captioner, tokenizer, vocabulary, codes)
     elif tokenizer is not None or vocabulary is not None:
@@ -46,12 +47,14 @@ def assemble(
         sizes = _config(autoencoder, FeatureAutoencoder, "feature_autoencoder")
         _refuse_misfit("feature_autoencoder", "code_width", sizes["code_width"], codes["code_width"])
         _refuse_misfit("feature_autoencoder", "grid", sizes["grid"], image_size // vqvae.encoder.stride)
-        config["features"] = {key: sizes[key] for key in networks.AUTOENCODER_KEYS}
-        stages["features"] = Stage(autoencoder.get_weights())
+        config["features"] = {key: sizes[key] for key in AUTOENCODER_KEYS}
+        stages["features"] = StoredStage(autoencoder.get_weights())
     if concepts is not None:
         config["concepts"], stages["concepts"] = _concepts(concepts, autoencoder)
-    origins = [ORIGINS.get(network) for network in (vqvae, captioner, autoencoder) if network is not None]
-    if captioner is not None and (origin := ORIGINS.get(captioner)):
+    origins = [
+        vars(part)["taken_from"] for part in (vqvae, captioner, autoencoder) if hasattr(part, "taken_from")
+    ]
+    if origin := getattr(captioner, "taken_from", None):
         _as_in_its_model(origin, config, stages)
     elif captioner is not None and captioner.cells:
         progress.note(
@@ -62,32 +65,29 @@ def assemble(
         )
     settings = resolve_settings("small", config)
     seen = {
-        split: sorted({image for one in origins if one for image in one.seen[split]})
+        split: sorted({image for one in origins for image in one.seen[split]})
         for split in ("train", "validation")
     }
     credits = dict.fromkeys(
-        f"\n---\n\nSome parts came from this model:\n\n{one.card}" for one in origins if one and one.card
+        f"\n---\n\nSome parts came from this model:\n\n{one.card}" for one in origins if one.card
     )
-    subjects = {salt: hashes for one in origins if one for salt, hashes in one.subjects.items()}
-    framing = next((one.framing for one in reversed(origins) if one), {})
+    subjects = {salt: hashes for one in origins for salt, hashes in one.subjects.items()}
+    framing = origins[-1].framing if origins else {}
     return Bundle(
         settings, linked(settings, stages), seen, _NOTICE, _CARD + "".join(credits), subjects, framing
     )
 
 
-def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, Stage]) -> None:
+def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, StoredStage]) -> None:
     """A captioner that was taken out of a model reads images as it did there. Its calibration holds while its
     weights and the codes are the same."""
     config["captioner"] = origin.settings.captioner.model_dump()
     config["data"]["flips"] = origin.settings.data.flips
-    if origin.settings.captions_read_fine_codes:
+    if "fine" in Captioner.parents(origin.settings):
         config["fine"], stages["fine"] = origin.settings.fine.model_dump(), origin.stages["fine"]
     if all(stages[name].digest == origin.stages[name].digest for name in ("vqgan", "captioner")):
-        details = origin.stages["captioner"].details
-        calibration = {key: details.get(key, {}) for key in ("temperatures", "cautions")}
-        stages["captioner"] = replace(
-            stages["captioner"], details={**stages["captioner"].details, **calibration}
-        )
+        own = stages["captioner"]
+        stages["captioner"] = replace(own, details={**origin.stages["captioner"].details, **own.details})
 
 
 def _config(network: keras.Model, kind: type[keras.Model], name: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def _config(network: keras.Model, kind: type[keras.Model], name: str) -> dict[st
 
 def _vqgan_settings(codes: Mapping[str, Any], image_size: int) -> dict[str, Any]:
     """With losses that suit any size, in case it is trained further."""
-    return {key: codes[argument] for argument, key in networks.VQVAE_KEYS.items()} | {
+    return {key: codes[argument] for argument, key in VQVAE_KEYS.items()} | {
         "crop_size": None,
         "perceptual_compares": "features",
         "l1_pooling": 1,
@@ -115,7 +115,7 @@ def _captioner(
     tokenizer: Tokenizer | None,
     given: Vocabulary | None,
     codes: Mapping[str, Any],
-) -> tuple[dict[str, Any], Stage]:
+) -> tuple[dict[str, Any], StoredStage]:
     sizes = _config(network, CaptionTransformer, "captioner")
     if sizes["feature_width"]:
         raise InputError("This captioner reads a frozen encoder's features, not the codes of a vqvae.")
@@ -133,20 +133,16 @@ def _captioner(
         raise InputError(
             "The tokenizer lacks words of the vocabulary. For free text, leave the vocabulary out."
         )
-    settings = {key: sizes[key] for key in (*networks.CAPTIONER_KEYS, "vocabulary_size")}
-    settings |= {
-        "embed_codebook": sizes["code_width"] is not None,
-        "standard_stain": False,
-        "mirror": False,
-        "fine_filters": None,
-    }
+    settings = {key: sizes[key] for key in (*CAPTIONER_KEYS, "vocabulary_size")}
+    settings |= {"standard_stain": False, "mirror": False, "fine_filters": None}
+    settings["embed_codebook"] = sizes["code_width"] is not None
     text = {"tokens": tokenizer.tokens, "vocabulary": vocabulary.model_dump(mode="json")}
-    return settings, Stage(network.get_weights(), text | {"sentences": sentences or []})
+    return settings, StoredStage(network.get_weights(), text | {"sentences": sentences or []})
 
 
 def _concepts(
     concepts: Mapping[str, Concept], autoencoder: FeatureAutoencoder | None
-) -> tuple[dict[str, Any], Stage]:
+) -> tuple[dict[str, Any], StoredStage]:
     if autoencoder is None:
         raise InputError("Concepts need the feature_autoencoder in whose latent space they lie.")
     shape = (autoencoder.latent_width,)
@@ -154,7 +150,9 @@ def _concepts(
         if not isinstance(concept, Concept) or not concept.normal.shape == concept.direction.shape == shape:
             raise InputError(f"'{name}' must be a skincaption.Concept with vectors of shape {shape}.")
     definitions = concepts.definitions if isinstance(concepts, Concepts) else {}
-    stage = Stage(Concepts(concepts).weights, {"names": list(concepts), "from_findings": list(definitions)})
+    stage = StoredStage(
+        concept_weights(concepts), {"names": list(concepts), "from_findings": list(definitions)}
+    )
     return {"define": {name: one.model_dump() for name, one in definitions.items()}}, stage
 
 

@@ -1,22 +1,29 @@
 """The stage "encoder": a frozen network of the user's choice, in place of the VQ-GAN."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
+import pandas as pd
 
 from skincaption.core.batches import batches
 from skincaption.core.errors import InputError, ModelError
 from skincaption.core.files import PathLike
 from skincaption.data.feature_files import MOST_VALUES, SUFFIXES, FeatureFile
 from skincaption.data.images import ImageLike
+from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
-from skincaption.store.bundle import Stage
+from skincaption.stages.stage import Stage
+
+if TYPE_CHECKING:
+    from skincaption.stages.job import Column, Copying, Job
 
 EncoderLike = PathLike | Callable[[np.ndarray], Any]
 _BATCH, _FILE_SAMPLE, _AXES_SAMPLE, _MOST_AXES = 32, 200, 2000, 8
@@ -71,7 +78,7 @@ class Encoder:
         """A key for what was computed from its features. That of a network can differ between machines."""
         return self.file.digest if self.file else hashlib.sha256(self.probe.tobytes()).hexdigest()
 
-    def as_once_guessed(self) -> Iterator["Encoder"]:
+    def as_once_guessed(self) -> Iterator[Encoder]:
         """Each way in which a hub's network was fed for a stored model that does not say "preprocessing"."""
         from skincaption.losses.backbones import guessed_image_grids
 
@@ -114,58 +121,93 @@ class Encoder:
         return np.einsum("yr,nrcw,xc->nyxw", shares, values, shares, optimize=True)
 
 
-def fit(encoder: Encoder, grids: Any) -> Stage:
-    """What a model keeps of an encoder: how to standardise its features, and how to know it again.
+class FrozenEncoder(Stage):
+    """What a model keeps of an `Encoder`: how to standardise its features, and how to know it again.
 
-    `grids` are its features of the training images, and are indexed by an array of row numbers.
-    """
-    means, square = [], 0.0
-    for part in batches(np.arange(len(grids)), _BATCH):
-        values = grids[part].astype(float)
-        means.append(as_w(values))
-        square += as_w(np.square(values)).sum(axis=0) / len(grids)
-    w = np.concatenate(means)
-    mean = w.mean(axis=0)
-    variance = np.maximum(square - mean**2, 0)
-    # A channel that hardly varied in training must not swamp the rest when it does.
-    deviation = np.sqrt(
-        variance + 0.05 * np.median(variance[variance > 0]) if variance.any() else 1 + variance
-    )
-
-    sample = (w[:: math.ceil(len(w) / _AXES_SAMPLE)] - mean) / deviation
-    first_half, second_half = np.array_split(sample, 2)
-    axes = np.linalg.svd(first_half, full_matrices=False)[2][: min(_MOST_AXES, len(mean) // 8)]
-    details = {
-        "kind": encoder.kind,
-        "name": encoder.name,
-        "shape": list(values.shape[1:]),
-        "preprocessing": "stated",
-        "file_digest": encoder.file.digest if encoder.file else None,
-        "share_on_axes": _share_on(axes, second_half),
-    }
-    # The rows of a file are patients' data, and their mean is enough.
-    probe = encoder.probe.mean(axis=0) if encoder.file else encoder.probe
-    return Stage([array.astype(np.float32) for array in (mean, deviation, probe, axes)], details)
-
-
-def _share_on(axes: np.ndarray, rows: np.ndarray) -> float:
-    """How much of the rows' squared length lies along the axes."""
-    return float(np.square(rows @ axes.T).sum() / max(np.square(rows).sum(), 1e-12))
-
-
-class FittedEncoder:
-    """The encoder that a model was trained on. Without one `given`, it looks for it on this machine only.
-
-    Attributes:
-        given: That encoder, fed as it was in training. Use this one for the model's features.
+    Its weights are the features' mean and deviation, the probe, and the axes along which they vary most. If the
+    model is given no encoder, it looks for its own on this machine only.
     """
 
-    def __init__(self, stage: Stage, settings: Settings, given: Encoder | None) -> None:
-        self._settings, self._details = settings, stage.details
-        self.kind, self.name, self.shape = (stage.details[key] for key in ("kind", "name", "shape"))
-        self._mean, self._deviation, self._probe, *self._axes = stage.weights
-        self._found: dict[Path, Encoder] = {}
-        self.given = self._recognised(given) if given else None
+    name = "encoder"
+    is_implied = True
+    is_tunable = False
+
+    class Record(Stage.Record):
+        """Without `preprocessing`, a hub's network was fed in a way that was guessed, and not as its files say."""
+
+        kind: str
+        name: str
+        shape: list[int]
+        preprocessing: str | None = None
+        file_digest: str | None = None
+        share_on_axes: float | None = None
+
+    record: Record
+
+    @classmethod
+    def is_default(cls, settings: Settings, manifest: Manifest) -> bool:
+        return settings.encoder.enabled
+
+    @classmethod
+    def train(cls, job: Job) -> Self:
+        encoder, captioned = cast(Encoder, job.model.given_encoder), job.data.rows("train", captioned=True)
+        rows = captioned if len(captioned) else job.data.rows("train")
+        return cls(job.model, *cls.fitted(encoder, _raw_features(job, encoder, rows, None, flips=False)))
+
+    @classmethod
+    def fitted(cls, encoder: Encoder, grids: Column) -> tuple[Record, list[np.ndarray]]:
+        """The record and the weights, from the encoder's features of the training images."""
+        means, square = [], 0.0
+        for part in batches(np.arange(len(grids)), _BATCH):
+            values = grids[part].astype(float)
+            means.append(as_w(values))
+            square += as_w(np.square(values)).sum(axis=0) / len(grids)
+        w = np.concatenate(means)
+        mean = w.mean(axis=0)
+        variance = np.maximum(square - mean**2, 0)
+        # A channel that hardly varied in training must not swamp the rest when it does.
+        deviation = np.sqrt(
+            variance + 0.05 * np.median(variance[variance > 0]) if variance.any() else 1 + variance
+        )
+
+        sample = (w[:: math.ceil(len(w) / _AXES_SAMPLE)] - mean) / deviation
+        first_half, second_half = np.array_split(sample, 2)
+        axes = np.linalg.svd(first_half, full_matrices=False)[2][: min(_MOST_AXES, len(mean) // 8)]
+        record = cls.Record(
+            kind=encoder.kind,
+            name=encoder.name,
+            shape=list(values.shape[1:]),
+            preprocessing="stated",
+            file_digest=encoder.file.digest if encoder.file else None,
+            share_on_axes=_share_on(axes, second_half),
+        )
+        # The rows of a file are patients' data, and their mean is enough.
+        probe = encoder.probe.mean(axis=0) if encoder.file else encoder.probe
+        return record, [array.astype(np.float32) for array in (mean, deviation, probe, axes)]
+
+    def remarks(self) -> Iterator[str]:
+        yield f"It needs the encoder `{self.record.name}`, which is not in this folder."
+
+    @property
+    def _mean(self) -> np.ndarray:
+        return self.weights[0]
+
+    @property
+    def _deviation(self) -> np.ndarray:
+        return self.weights[1]
+
+    @cached_property
+    def given(self) -> Encoder | None:
+        return self.model.given_encoder and self.recognised(self.model.given_encoder)
+
+    @cached_property
+    def _found(self) -> dict[Path, Encoder]:
+        return {}
+
+    def training_features(self, job: Job, rows: pd.DataFrame, copies: Copying | None, flips: bool) -> Column:
+        return job.mapped(
+            self.standardised, _raw_features(job, cast(Encoder, self.given), rows, copies, flips)
+        )
 
     def features(self, pixels: np.ndarray, sources: Sequence[ImageLike]) -> np.ndarray:
         encoders = [self.encoder_of(source) for source in sources]
@@ -175,9 +217,9 @@ class FittedEncoder:
         return np.concatenate([self.standardised(file.features(None, [source])) for file, source in pairs])
 
     def standardised(self, grids: np.ndarray) -> np.ndarray:
-        if list(grids.shape[1:]) != self.shape:
+        if list(grids.shape[1:]) != self.record.shape:
             raise ModelError(
-                f"The model needs the encoder {self.name}, whose features are {tuple(self.shape)}, "
+                f"The model needs the encoder {self.record.name}, whose features are {tuple(self.record.shape)}, "
                 f"not {grids.shape[1:]}."
             )
         return (grids - self._mean) / self._deviation
@@ -187,45 +229,48 @@ class FittedEncoder:
         if self.given:
             return self.given
         if (path := self._find(image)) not in self._found:
-            self._found[path] = self._recognised(Encoder(path, self._settings))
+            self._found[path] = self.recognised(Encoder(path, self.settings))
         return self._found[path]
 
     def _find(self, image: ImageLike) -> Path:
         """A download, or a file beside the image or a little above it."""
-        if self.kind == "hub" and self.name.startswith("hf://"):
+        if self.record.kind == "hub" and self.record.name.startswith("hf://"):
             import huggingface_hub
 
-            repository, _, revision = self.name.removeprefix("hf://").partition("@")
+            repository, _, revision = self.record.name.removeprefix("hf://").partition("@")
             cached = huggingface_hub.try_to_load_from_cache(
                 repository, "config.json", revision=revision or None
             )
             if isinstance(cached, str):
                 return Path(cached).parent
-        if self.kind == "file" and isinstance(image, str | os.PathLike):
+        if self.record.kind == "file" and isinstance(image, str | os.PathLike):
             for folder in Path(image).absolute().parents[:3]:
-                if (path := folder / Path(self.name).name).is_file():
+                if (path := folder / Path(self.record.name).name).is_file():
                     return path
         how = {
             "hub": "Name it with --encoder, or `load(model, encoder=...)`, which downloads an hf:// name.",
             "file": "Name a file with the features of these images by --encoder, or `load(model, encoder=FILE)`.",
             "function": "A model holds no code, so pass that function: `load(model, encoder=function)`.",
         }
-        raise ModelError(f"This model needs the encoder {self.name}. {how.get(self.kind, '')}")
+        raise ModelError(f"This model needs the encoder {self.record.name}. {how.get(self.record.kind, '')}")
 
-    def _recognised(self, given: Encoder) -> Encoder:
-        was_guessed = given.kind == self.kind == "hub" and "preprocessing" not in self._details
+    def recognised(self, given: Encoder) -> Encoder:
+        """`given`, fed as it was in training. Another encoder is refused."""
+        was_guessed = given.kind == self.record.kind == "hub" and self.record.preprocessing is None
         for encoder in given.as_once_guessed() if was_guessed else [given]:
             if self._could_be_our_file(encoder) if encoder.file else self._has_our_probe(encoder):
                 return encoder
         raise ModelError(
-            f"The model was trained on the encoder {self.name}, and {given.name} gives other features. "
+            f"The model was trained on the encoder {self.record.name}, and {given.name} gives other features. "
             "Use that encoder, with the same weights and preprocessing, or train a new model."
         )
 
     def _has_our_probe(self, encoder: Encoder) -> bool:
-        if encoder.probe.shape != self._probe.shape:
+        if encoder.probe.shape != self.weights[2].shape:
             return False
-        return bool(np.linalg.norm(encoder.probe - self._probe) <= _SAME_WITHIN * np.linalg.norm(self._probe))
+        return bool(
+            np.linalg.norm(encoder.probe - self.weights[2]) <= _SAME_WITHIN * np.linalg.norm(self.weights[2])
+        )
 
     def _could_be_our_file(self, encoder: Encoder) -> bool:
         """A file cannot be shown a picture, so its rows must look like those that the model learnt from."""
@@ -236,7 +281,7 @@ class FittedEncoder:
         has_our_scale = np.square(standardised).mean() < 5**2
         if has_our_scale and self._has_our_mean(w.mean(axis=0)) and self._has_our_axes(standardised):
             return True
-        return encoder.digest == self._details.get("file_digest")
+        return encoder.digest == self.record.file_digest
 
     def _has_our_mean(self, mean: np.ndarray) -> bool:
         """Features that were centred, or are few, have no telling mean."""
@@ -247,12 +292,31 @@ class FittedEncoder:
 
     def _has_our_axes(self, standardised: np.ndarray) -> bool:
         """An encoder's features vary mostly along a few axes. Noise, or another's features, lie on those by chance."""
-        if not self._axes or len(standardised) < 8:
+        if len(self.weights) < 4 or len(standardised) < 8:
             return True
-        (axes,) = self._axes
-        ours, by_chance = self._details["share_on_axes"], len(axes) / len(self._mean)
+        axes = self.weights[3]
+        ours, by_chance = self.record.share_on_axes or 0.0, len(axes) / len(self._mean)
         return ours <= 2 * by_chance or _share_on(axes, standardised) > math.sqrt(ours * by_chance)
 
 
 def as_w(grids: np.ndarray) -> np.ndarray:
     return grids.mean(axis=(1, 2))
+
+
+def _share_on(axes: np.ndarray, rows: np.ndarray) -> float:
+    """How much of the rows' squared length lies along the axes."""
+    return float(np.square(rows @ axes.T).sum() / max(np.square(rows).sum(), 1e-12))
+
+
+def _raw_features(
+    job: Job, encoder: Encoder, rows: pd.DataFrame, copies: Copying | None, flips: bool
+) -> Column:
+    """A file has no features for mirrored or augmented copies."""
+    if encoder.file:
+        return job.mapped(lambda paths: encoder.features(None, list(paths)), rows["path"].to_numpy(str))
+    digest = (
+        f"{encoder.probe.round(2).tolist()} {job.settings.encoder}"  # rounded, to be the same on every worker
+    )
+    return job.data.derived(
+        "encoded", rows, digest, lambda pixels: encoder.features(pixels, []), copies, flips
+    )

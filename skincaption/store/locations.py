@@ -6,8 +6,9 @@ from pathlib import Path
 from skincaption.core.errors import ModelError
 from skincaption.core.files import PathLike
 
-SHIPPED = Path(__file__).parents[1] / "shipped"
-FIRST_SHIPPED = SHIPPED.with_name("shipped_1")
+_PACKAGE = Path(__file__).parents[1]
+# The latest shipped model. Each earlier one, "shipped-N", is in the folder `shipped_N` beside it.
+SHIPPED = _PACKAGE / "shipped"
 LATEST_SHIPPED = "shipped-2"
 # TensorFlow leaves this folder of a SavedModel to other programs.
 WITHIN_EXPORT = Path("assets.extra/skincaption")
@@ -15,11 +16,21 @@ WITHIN_EXPORT = Path("assets.extra/skincaption")
 
 def model_folder(name: PathLike | None) -> Path:
     """`name` is a model folder, an exported SavedModel, hf://OWNER/NAME[@REVISION], a shipped model's name or None."""
-    if name is None or (name in ("shipped", "shipped-1", LATEST_SHIPPED) and not Path(name).exists()):
-        return FIRST_SHIPPED if name == "shipped-1" else SHIPPED
+    if name is None:
+        return SHIPPED
     text = os.fspath(name)
+    earlier = {folder.name.replace("_", "-"): folder for folder in _PACKAGE.glob("shipped_*")}
+    shipped = earlier | {"shipped": SHIPPED, LATEST_SHIPPED: SHIPPED}
+    if text in shipped and not Path(text).exists():
+        return shipped[text]
     folder = _download(text.removeprefix("hf://")) if text.startswith("hf://") else Path(text)
     return folder / WITHIN_EXPORT if (folder / WITHIN_EXPORT).is_dir() else folder
+
+
+def weights_file(folder: Path, name: str) -> Path:
+    """Shipped models share the weights that they have in common: the latest to have a file holds it."""
+    shared = _PACKAGE.glob(f"shipped*/{name}") if folder.resolve().parent == _PACKAGE.resolve() else ()
+    return next(iter(shared), folder / name)
 
 
 def _download(name: str) -> Path:

@@ -19,11 +19,11 @@ from skincaption.data.manifest import Manifest
 from skincaption.model import Model
 from skincaption.run.check import check_with
 from skincaption.run.folder import RunFolder
-from skincaption.run.forecast import announce
+from skincaption.run.plan import announce
 from skincaption.run.request import Request, read_request
 from skincaption.run.runner import Runner
+from skincaption.stages import STAGES, ancestors
 from skincaption.stages.encoders import EncoderLike
-from skincaption.store.stages import STAGES, ancestors
 from skincaption.study.evaluate import FORMAT_VERSION, Evaluation, write_evaluation
 from skincaption.study.evaluate.predictions import (
     Predictions,
@@ -141,7 +141,7 @@ def _predictions(
 
 def _notes(manifest: Manifest, rows: pd.DataFrame, request: Request) -> list[str]:
     notes = [warning for warning in manifest.warnings if "too high" in warning]
-    if request.start and (seen := seen_by([request.start], manifest.rows)[rows.index].sum()):
+    if request.start and (seen := seen_by([request.start.bundle], manifest.rows)[rows.index].sum()):
         notes.append(
             f"the model to start from was trained or chosen on the slides of {seen} images, so these figures flatter"
         )

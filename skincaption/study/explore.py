@@ -13,13 +13,15 @@ from skincaption.core.files import PathLike
 from skincaption.data.images import read_image
 from skincaption.data.manifest import Manifest
 from skincaption.model import Model, as_model
+from skincaption.report.latent_map import LEAST_POINTS, LatentMap
 from skincaption.report.maps import spread_out
 from skincaption.report.style import save
 from skincaption.run.check import check_with
-from skincaption.stages.concept_fitting import NEITHER, concept_classes
+from skincaption.stages.batch import Batch
+from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
 from skincaption.stages.editing import edited
-from skincaption.stages.latent_map import LEAST_POINTS, LatentMap
-from skincaption.stages.parts import Batch
+from skincaption.stages.pictures import Drawing
+from skincaption.stages.vqgan import VQGAN
 from skincaption.text.vocabulary import TissueLayer
 
 _EXAMPLES = 6
@@ -50,7 +52,7 @@ def explore(
         'reconstructions.png'
     """
     model = as_model(model)
-    model.parts.bundle.stage("vqgan")
+    model.stage(VQGAN)
     data = check_with(manifest, model.settings, model.vocabulary)
     Path(out).mkdir(parents=True, exist_ok=True)
     figures = progress.track(_Explorer(model, data, seed).figures(), "Drawing")
@@ -73,7 +75,7 @@ class _Explorer:
         shuffled = tested.sample(frac=1, random_state=seed)
         self.tested = shuffled.iloc[np.argsort(shuffled.groupby("group").cumcount(), kind="stable")]
         self.examples = self._pixels(self.tested[:_EXAMPLES])
-        self.batch = Batch(model.parts, self.examples, self.examples)
+        self.batch = Batch(model, self.examples, list(self.examples))
 
     def figures(self) -> Figures:
         model = self.model
@@ -87,14 +89,14 @@ class _Explorer:
             yield from self._caption_figures()
         if "features" in model.stages and len(self.training) >= LEAST_POINTS:
             yield from self._map_figures()
-        if model.parts.has_concepts:
+        if model.concept_names:
             yield "concept_sweeps", self._sweeps()
         if "drawing" in model.stages:
             yield "drawings", self._drawings()
 
     def _drawings(self) -> Figure:
         """A row for each term of the first graded layer, else of the first layer."""
-        drawing = self.model.parts.drawing
+        drawing = self.model.stage(Drawing).record
         layer = min(
             drawing.vocabulary.layers, key=lambda layer: (not drawing.words[layer.name], not layer.graded)
         )
@@ -121,12 +123,12 @@ class _Explorer:
         panels["The commonest codes, row by row"] = commonest[:, None, None] + np.zeros(shape[1:], int)
         yield (
             "code_textures",
-            report.textures({label: model.parts.codes.pictures(codes) for label, codes in panels.items()}),
+            report.textures({label: model.stage(VQGAN).pictures(codes) for label, codes in panels.items()}),
         )
 
         ranked = np.argsort(model.vqvae.quantizer.distances(self.batch.features))
         rows = {
-            f"{label} (generated)": model.parts.codes.pictures(ranked[..., rank])
+            f"{label} (generated)": model.stage(VQGAN).pictures(ranked[..., rank])
             for rank, label in enumerate(_RANKS[:size])
         }
         yield "nearest_codes", report.image_rows({"Original": self.examples} | rows)
@@ -165,7 +167,7 @@ class _Explorer:
         rows = self.tested[:200]
         latents, definitions = (
             model.embed(list(rows["path"])),
-            model.parts.concepts.definitions_in(self.manifest.vocabulary),
+            model.stage(Concepts).definitions_in(self.manifest.vocabulary),
         )
         for name, concept in model.concepts.items():
             distances = np.abs(concept.scores(latents))
@@ -174,7 +176,7 @@ class _Explorer:
                     definitions[name], self.manifest.findings.loc[rows.index], self.manifest.vocabulary
                 )
                 distances += np.where(classes == NEITHER, distances.max() + 1, 0)
-            start = model.parts.read_one(rows["path"].iloc[np.argmin(distances)])
+            start = model.read_one(rows["path"].iloc[np.argmin(distances)])
             images[name], captions = edited(start, 0, np.outer(_AMOUNTS, concept.direction))
             findings[name] = [caption.findings or {"caption": caption.text} for caption in captions or []]
         return report.concept_sweeps(_AMOUNTS, images, findings)

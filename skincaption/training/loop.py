@@ -17,7 +17,7 @@ from skincaption.core import progress
 from skincaption.core.errors import TrainingError
 from skincaption.data.tables import write_table
 from skincaption.settings.sections import RuntimeSettings, Schedule
-from skincaption.store.bundle import Stage, read_weights, write_weights
+from skincaption.store.bundle import StoredStage, read_weights, write_weights
 from skincaption.training.checkpoints import Checkpoints, deferred_signals
 from skincaption.training.examples import Examples
 from skincaption.training.muon import ConvolutionMuon
@@ -68,7 +68,7 @@ class Loop:
     workers: Workers
     after_epoch: Callable[[int], None] | None = None
 
-    def run(self) -> Stage:
+    def run(self) -> StoredStage:
         self._compiled = cache(self._on_replicas)
         self._checkpoints = Checkpoints(self.trainer, self.folder / "checkpoints")
         self._position = position = self._checkpoints.restore()
@@ -95,7 +95,9 @@ class Loop:
         self.workers.any(False)  # the chief has written the best weights
         best = self._best()
         validation = {key.removeprefix("val_"): best[key] for key in best if key.startswith("val_")}
-        return Stage(read_weights(self._best_file(best)), {"epoch": best["epoch"], "validation": validation})
+        return StoredStage(
+            read_weights(self._best_file(best)), {"epoch": best["epoch"], "validation": validation}
+        )
 
     @property
     def _epoch(self) -> int:

@@ -46,7 +46,7 @@ def test_fine_tune_the_shipped_model_then_caption_real_skin(shared, cli, tmp_pat
     )
     assert (status, sc.Vocabulary.load().parse(out).findings["epidermis"]) == (0, "normal")
     before, after = (
-        sc.load(name).parts.bundle.stage("vqgan").weights[0] for name in (None, tmp_path / "run/model")
+        sc.load(name).bundle.stages["vqgan"].weights[0] for name in (None, tmp_path / "run/model")
     )
     assert 0 < np.abs(after - before).mean() < 0.1 * np.abs(before).mean()
 

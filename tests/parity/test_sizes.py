@@ -1,21 +1,28 @@
 from skincaption.settings.config import resolve_settings
-from skincaption.stages import networks
+from skincaption.stages import StagedModel
+from skincaption.stages.arae import Alignment
+from skincaption.stages.captioner import Captioner
+from skincaption.stages.vqgan import VQGAN
+from skincaption.store.bundle import Bundle
+
+
+def untrained(kind, preset, **record):
+    return kind(StagedModel(Bundle(resolve_settings(preset), {}, {})), kind.Record.model_construct(**record))
 
 
 def test_original_has_the_authors_weight_counts():
-    settings = resolve_settings("original")
-    vqvae = networks.new_vqvae(settings)
+    vqvae = untrained(VQGAN, "original").new_network()
     assert vqvae.encoder.count_params() == 16_051_776
     assert vqvae.decoder.count_params() == 21_845_123
-    assert networks.new_discriminator(settings).count_params() == 2_765_697
-    assert networks.new_captioner(settings, 100).count_params() == 59_066
+    assert untrained(VQGAN, "original").new_discriminator().count_params() == 2_765_697
+    assert untrained(Captioner, "original", tokens=[]).new_network().count_params() == 59_066
 
 
 def test_paper_adds_three_working_attentions():
-    vqvae, attention = networks.new_vqvae(resolve_settings("paper")), 2 * 512 + 4 * (512 * 512 + 512)
+    vqvae, attention = untrained(VQGAN, "paper").new_network(), 2 * 512 + 4 * (512 * 512 + 512)
     assert vqvae.encoder.count_params() == 16_051_776 + 2 * attention
     assert vqvae.decoder.count_params() == 21_845_123 + attention
 
 
 def test_the_alignment_network_has_the_size_of_its_description():
-    assert round(networks.new_alignment(resolve_settings("paper")).count_params() / 1e6, 1) == 16.3
+    assert round(untrained(Alignment, "paper").new_network().count_params() / 1e6, 1) == 16.3

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import skincaption as sc
 from skincaption.run import runner
-from skincaption.stages import concept_fitting
+from skincaption.stages import concepts
 from skincaption.training import checkpoints, loop
 
 STEP = 8
@@ -23,7 +23,7 @@ def arm(stage, moment, name):
     def die():
         os.kill(os.getpid(), getattr(signal, name))
 
-    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, concept_fitting.fit_concept
+    is_stopping, save, fit = loop.Loop._is_stopping, checkpoints.Checkpoints.save, concepts.fit_concept
 
     def after_a_step(self):
         if self.folder.name == stage and self.trainer.optimizer.iterations.numpy() == STEP:
@@ -41,7 +41,7 @@ def arm(stage, moment, name):
     elif moment == "save":
         checkpoints.Checkpoints.save = while_saving
     elif moment == "fit":
-        concept_fitting.fit_concept = lambda *arguments: (die(), fit(*arguments))
+        concepts.fit_concept = lambda *arguments: (die(), fit(*arguments))
     else:
         runner.write_bundle = lambda *_: die()
 

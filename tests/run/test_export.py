@@ -63,7 +63,7 @@ def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path, 
 
 
 def test_greedy_and_arae_captions_are_exported_and_replace_an_earlier_export(tmp_path):
-    bundle = sc.load(MICRO).parts.bundle
+    bundle = sc.load(MICRO).bundle
     greedy = resolve_settings(bundle.settings, {"captioner": {"decoding": "greedy"}})
     for names in (("vqgan", "captioner"), ("arae", "alignment")):
         model = sc.Model(

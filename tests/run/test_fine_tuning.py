@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import skincaption as sc
-from skincaption.run.sparing import Spared, spared_tokens
+from skincaption.stages.sparing import Spared, spared_tokens
 from skincaption.store.locations import SHIPPED
 from skincaption.synthetic import write_patches
 

@@ -15,8 +15,8 @@ import pytest
 import tensorflow as tf
 
 import skincaption as sc
+from skincaption.stages import STAGES
 from skincaption.store.bundle import read_bundle
-from skincaption.store.stages import STAGES
 from skincaption.training import CaptionTrainer, checkpoints
 from skincaption.training.workers import Workers
 
@@ -165,6 +165,6 @@ def test_two_workers_resume_after_one_is_killed_and_match_one_device(micro_manif
     for stage in ("vqgan", "features"):
         one, two = (pd.read_csv(tmp_path / run / stage / "history.csv") for run in ("one", "two"))
         pd.testing.assert_frame_equal(one, two, rtol=2e-3)
-    one, two = (read_bundle(tmp_path / run / "model").stage("vqgan").weights for run in ("one", "two"))
+    one, two = (read_bundle(tmp_path / run / "model").stages["vqgan"].weights for run in ("one", "two"))
     for first, second in zip(one, two, strict=True):
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=2e-5)

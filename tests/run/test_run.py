@@ -10,9 +10,8 @@ import skincaption as sc
 from skincaption.run.runner import Runner
 from skincaption.settings.config import presets, resolve_settings
 from skincaption.settings.schema import read_toml
+from skincaption.stages import STAGES
 from skincaption.store.bundle import read_bundle
-from skincaption.store.locations import FIRST_SHIPPED
-from skincaption.store.stages import STAGES
 from skincaption.training.loop import Loop
 
 
@@ -83,7 +82,7 @@ def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, con
         "alignment",
     )
     assert not list(run.glob("model/captioner-*"))
-    stages = sc.train(micro_manifest, run, "tiny", config, "features").parts.bundle.stages
+    stages = sc.train(micro_manifest, run, "tiny", config, "features").bundle.stages
     assert stages["features"].trained_on == stages["vqgan"].digest
 
 
@@ -130,7 +129,7 @@ def test_the_best_epoch_is_kept_and_patience_ends_the_stage(run, micro_manifest,
     monkeypatch.setattr(Loop, "_validate", validate)
     shutil.rmtree(run / "features")
     config["features"] |= {"epochs": 5, "patience": 2}
-    stage = sc.train(micro_manifest, run, "tiny", config, "features").parts.bundle.stage("features")
+    stage = sc.train(micro_manifest, run, "tiny", config, "features").bundle.stages["features"]
     assert (stage.details["epoch"], len(weights)) == (2, 4)
     np.testing.assert_array_equal(stage.weights[0], weights[1][0])
 
@@ -142,8 +141,8 @@ def test_fine_tuning_starts_from_the_weights_and_keeps_the_stages_it_needs(
     tuned = sc.train(
         micro_manifest, tmp_path / "a", None, gently, "captioner", 5, start_from=micro_run / "model"
     )
-    assert tuned.parts.bundle.stage("vqgan").digest == source.stage("vqgan").digest
-    before, after = (bundle.stage("captioner").weights[-2] for bundle in (source, tuned.parts.bundle))
+    assert tuned.bundle.stages["vqgan"].digest == source.stages["vqgan"].digest
+    before, after = (bundle.stages["captioner"].weights[-2] for bundle in (source, tuned.bundle))
     assert 0 < np.abs(after - before).max() < 1e-3
     with pytest.raises(sc.InputError, match="other sizes than the model to start from"):
         sc.train(
@@ -177,7 +176,7 @@ def test_train_takes_a_strategy(run, micro_run, micro_manifest, config, two_devi
     assert second < first
     # Dropout differs by replica, so the run is not that of one device, but it must learn as much.
     assert second == pytest.approx(pd.read_csv(micro_run / "captioner/history.csv")["val_loss"][1], rel=0.03)
-    assert model.parts.bundle.stage("captioner").details["validation"]["loss"] == pytest.approx(second)
+    assert model.bundle.stages["captioner"].details["validation"]["loss"] == pytest.approx(second)
 
 
 @pytest.mark.thorough
@@ -260,13 +259,11 @@ def test_a_run_of_the_first_release_keeps_its_preset_and_its_shipped_model(
     start, micro_manifest, tmp_path, monkeypatch
 ):
     (tmp_path / "run.json").write_text('{"format_version": 1}')
-    first, given = read_bundle(FIRST_SHIPPED), []
+    first, given = sc.load("shipped-1").bundle, []
 
     def train(runner, wanted):
         with runner._run.locked():
-            given.append(
-                (runner._settings, runner._start and runner._start.stages["captioner"].digest, wanted)
-            )
+            given.append((runner._settings, start and runner._start.stages["captioner"].digest, wanted))
         return first
 
     monkeypatch.setattr(Runner, "train", train)

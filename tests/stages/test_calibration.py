@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from skincaption.stages.calibration import fit_temperature, tempered
+from skincaption.stages.captioner import fit_temperature, tempered
 
 
 @pytest.mark.parametrize("sharpening", [0.5, 1, 3])

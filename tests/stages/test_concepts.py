@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from skincaption import InputError, Vocabulary
+from skincaption.report.latent_map import LatentMap
 from skincaption.settings.sections import ConceptDefinition, ConceptSettings
-from skincaption.stages.concept_fitting import Labelled, concept_classes, fit_concept
-from skincaption.stages.latent_map import LatentMap
+from skincaption.stages.concepts import Labelled, concept_classes, fit_concept
 
 
 def test_classes_come_from_terms_and_modifiers():

@@ -11,8 +11,9 @@ from PIL import Image
 import skincaption as sc
 from skincaption.losses.backbones import Preset
 from skincaption.settings.config import Settings
-from skincaption.stages.encoders import Encoder, FittedEncoder, fit
-from skincaption.store.bundle import Stage
+from skincaption.stages import StagedModel
+from skincaption.stages.encoders import Encoder, FrozenEncoder
+from skincaption.store.bundle import Bundle
 
 DINO, SETTINGS = "facebook/dinov2-small", Settings()
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -43,8 +44,8 @@ def test_a_model_that_learnt_from_guessed_preprocessing_still_gets_it(renamed_di
     """The fixture is what version 0.2 made of its probe and of PICTURE, with hf://facebook/dinov2-small."""
     probe, expected = np.split(np.load(FIXTURES / "dinov2_0.2.npy"), [2])
     details = {"kind": "hub", "name": f"hf://{DINO}", "shape": [8, 8, 384]}
-    stage = Stage([np.zeros(384, "float32"), np.ones(384, "float32"), probe], details)
-    fitted = FittedEncoder(stage, SETTINGS, Encoder(renamed_dino, SETTINGS))
+    stage = FrozenEncoder.Record(**details), [np.zeros(384, "float32"), np.ones(384, "float32"), probe]
+    fitted = opened(stage, Encoder(renamed_dino, SETTINGS))
     np.testing.assert_allclose(fitted.features(PICTURE, [PICTURE[0]]).mean(axis=(1, 2)), expected, atol=2e-3)
 
 
@@ -111,21 +112,27 @@ def z_scored(tmp_path):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(120, 12)) @ rng.normal(size=(12, 64)) + rng.normal(size=(120, 64))
     rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
-    return rows, fit(saved(tmp_path / "training/features.npz", rows[:100]), rows[:100, None, None])
+    return rows, FrozenEncoder.fitted(
+        saved(tmp_path / "training/features.npz", rows[:100]), rows[:100, None, None]
+    )
 
 
 def test_centred_features_are_told_from_noise_and_from_other_encoders(z_scored, tmp_path):
     (rows, stage), rng = z_scored, np.random.default_rng(1)
-    assert FittedEncoder(stage, SETTINGS, saved(tmp_path / "new.npz", rows[100:])).given
+    assert opened(stage, saved(tmp_path / "new.npz", rows[100:])).given
     for other in (rng.normal(size=rows.shape), rng.permutation(rows, axis=1), 10 * rows):
         with pytest.raises(sc.ModelError, match="other features"):
-            FittedEncoder(stage, SETTINGS, saved(tmp_path / "other.npz", other))
+            _ = opened(stage, saved(tmp_path / "other.npz", other)).given
 
 
 def test_each_slide_gets_the_file_beside_it(z_scored, tmp_path):
     rows, stage = z_scored
     saved(tmp_path / "a/features.npz", rows[100:110])
     saved(tmp_path / "b/features.npz", rows[110:])
-    fitted = FittedEncoder(stage, SETTINGS, None)
+    fitted = opened(stage, None)
     found = fitted.features(None, [tmp_path / "a/0.png", tmp_path / "b/0.png"])
     np.testing.assert_allclose(found, fitted.standardised(rows[[100, 110], None, None]), atol=1e-6)
+
+
+def opened(stage, given):
+    return FrozenEncoder(StagedModel(Bundle(SETTINGS, {}, {}), given), *stage)

@@ -91,7 +91,7 @@ def test_an_interpolation_runs_from_one_image_to_the_other(skin_model):
 
 
 def test_a_concept_from_two_lists_of_images_is_saved_with_the_model(skin_model, tmp_path):
-    model, upright = sc.Model(skin_model.parts.bundle), images(30)
+    model, upright = sc.Model(skin_model.bundle), images(30)
     model.add_concept("upside_down", positive=upright[:15, ::-1], negative=upright[:15])
     model.save(tmp_path / "mine")
     scores = sc.load(tmp_path / "mine").concept_scores([*upright[15:], *upright[15:, ::-1]])

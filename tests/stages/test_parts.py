@@ -1,5 +1,6 @@
 """Taking Keras networks out of a model, and making a model of one's own."""
 
+import functools
 import shutil
 
 import keras
@@ -12,7 +13,8 @@ import skincaption as sc
 from skincaption import layers, models
 from skincaption.data.images import read_image
 from skincaption.settings.schema import read_toml
-from skincaption.stages.codes import Codes
+from skincaption.stages.concepts import Concepts
+from skincaption.stages.vqgan import VQGAN
 
 PARTS = ("vqvae", "captioner", "tokenizer", "vocabulary", "feature_autoencoder", "concepts")
 
@@ -58,7 +60,7 @@ def test_a_model_of_another_s_parts_gives_its_results(model, images, tmp_path):
     copy = sc.load(tmp_path / "copy")
     assert [one.text for one in copy.caption(images)] == [one.text for one in model.caption(images)]
     pd.testing.assert_frame_equal(copy.concept_scores(images), model.concept_scores(images))
-    assert copy.parts.concepts.definitions == model.parts.concepts.definitions
+    assert copy.stage(Concepts).definitions == model.stage(Concepts).definitions
     assert model.concepts["dysplasia"].direction.shape == (8,)
 
 
@@ -109,24 +111,20 @@ def test_float_or_misshapen_codes_are_refused(mistake, model):
 
 
 def test_each_image_is_encoded_once(model, images, monkeypatch):
-    codes, seen = model.parts.codes, []
+    codes, seen = model.stage(VQGAN), []
     features = codes.features
     monkeypatch.setattr(codes, "features", lambda pixels: (seen.append(len(pixels)), features(pixels))[1])
-    (batch,) = model.parts.read(images)
+    (batch,) = model.read(images)
     assert (len(batch.captions()), len(batch.w), len(batch.codes), seen) == (60, 60, 60, [60])
 
 
 def test_training_encodes_each_copy_once_for_all_its_stages(
     micro_run, micro_manifest, micro_config, tmp_path, monkeypatch
 ):
-    run, seen, create = shutil.copytree(micro_run, tmp_path / "run"), [], Codes.__init__
-
-    def counting(self, *arguments):
-        create(self, *arguments)
-        features = self.features
-        self.features = lambda pixels: (seen.append(len(pixels)), features(pixels))[1]
-
-    monkeypatch.setattr(Codes, "__init__", counting)
+    run, seen, features = shutil.copytree(micro_run, tmp_path / "run"), [], VQGAN.features
+    counting = property(lambda stage: lambda pixels: (seen.append(len(pixels)), graph(stage)(pixels))[1])
+    graph = functools.cache(features.func)
+    monkeypatch.setattr(VQGAN, "features", counting)
     for stage in ("features", "concepts"):
         shutil.rmtree(run / stage)
     sc.train(micro_manifest, run, "tiny", micro_config, "features,concepts")

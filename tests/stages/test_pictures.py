@@ -10,7 +10,6 @@ from PIL import Image
 import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.metrics.pixels import fidelity
-from skincaption.stages.parts import Parts
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +92,9 @@ def test_similar_finds_an_image_or_a_caption_and_reads_only_what_changed(
         >= 5
     )
 
-    read, counts = Parts.read, []
+    read, counts = sc.Model.read, []
     monkeypatch.setattr(
-        Parts, "read", lambda parts, images: (counts.append(np.size(images)), read(parts, images))[1]
+        sc.Model, "read", lambda model, images, *_: (counts.append(np.size(images)), read(model, images))[1]
     )
     Image.fromarray(query := read_image(tmp_path / rows["image"][7])[:, ::-1]).save(
         tmp_path / rows["image"][9]

@@ -9,8 +9,8 @@ from PIL import Image
 
 import skincaption as sc
 from skincaption.settings.config import resolve_settings
+from skincaption.stages import STAGES
 from skincaption.store.locations import SHIPPED
-from skincaption.store.stages import STAGES
 from skincaption.synthetic import draw_patch
 
 

@@ -220,7 +220,7 @@ def test_the_cards_in_use_are_named_and_memory_grows(driver, monkeypatch, capsys
 
 
 def test_what_windows_cannot_train_is_refused_at_once(micro_manifest, tmp_path, monkeypatch):
-    monkeypatch.setattr("skincaption.run.plan.find_spec", lambda _: None)
+    monkeypatch.setattr("skincaption.stages.captioner.find_spec", lambda _: None)
     with pytest.raises(sc.InputError, match="WSL2"):
         sc.train(micro_manifest, tmp_path / "run", "tiny")
     assert not (tmp_path / "run").exists()

@@ -84,7 +84,7 @@ def evaluate(
         raise InputError(f"Give one model, or two to compare, not {len(given)}.")
     models = [*map(as_model, given)]
     for one in models * (len(models) == 2):
-        one.parts.reader()
+        one.reader()
     model, selection = models[0], select(manifest, models, split, include_seen)
     network = FeatureNetwork(features, features_weights_file)
     captions, comparison, predictions = _captions(models, selection)
@@ -109,7 +109,7 @@ def evaluate(
 def _captions(models: list[Model], selection: Selection) -> tuple[Any, Any, pd.DataFrame]:
     """The first model's scores, the second's beside them, and the table of both."""
     manifest, rows = selection.manifest, selection.captioned
-    if rows.empty or not models[0].parts.methods:
+    if rows.empty or not models[0].methods:
         return None, None, prediction_table(manifest, rows, Predictions())
     first, known = predict(models[0], manifest, rows), selection.training.query("caption != ''")
     if known.empty:

@@ -20,21 +20,21 @@ _MOST_IMAGES, _AMOUNT = 48, 2.0
 
 def evaluate_generated(model: Model, selection: Selection, network: FeatureNetwork) -> dict[str, Any]:
     """Each of a random sample is rendered from its w, edited along one concept, and drawn from its caption."""
-    parts, manifest = model.parts, selection.manifest
+    manifest = selection.manifest
     rows = selection.rows.sample(min(_MOST_IMAGES, len(selection.rows)), random_state=0)
-    moves = [_AMOUNT * one.direction for one in parts.concepts.values()] if parts.has_concepts else []
+    moves = [_AMOUNT * one.direction for one in model.concepts.values()] if model.concept_names else []
     made: dict[str, dict[int, np.ndarray]] = {"real": {}, "rendered": {}, "edited": {}, "drawn": {}}
     asked = manifest.findings.loc[rows.index].to_dict("records")
     for place, path in enumerate(progress.track(rows["path"], "Generating")):
-        batch = parts.read_one(path)
+        batch = model.read_one(path)
         made["real"][place] = batch.pixels[0]
-        if "features" in parts:
+        if "features" in model.stages:
             made["rendered"][place] = model.render(batch.w)[0]
         if moves:
             made["edited"][place] = edited(
                 batch, 0, (-1) ** (place // len(moves)) * moves[place % len(moves)][None]
             )[0][0]
-        if "drawing" in parts:
+        if "drawing" in model.stages:
             with suppress(InputError):  # no caption, or a finding that it has not met
                 caption = manifest.vocabulary.format(
                     {layer: one for layer, one in asked[place].items() if one}
@@ -42,7 +42,7 @@ def evaluate_generated(model: Model, selection: Selection, network: FeatureNetwo
                 made["drawn"][place] = model.draw(caption, 1, seed=place)[0]
 
     def vectors(pictures: dict[int, np.ndarray]) -> np.ndarray:
-        return map_batches(network.extract, np.stack(list(pictures.values())), size=parts.batch_size)
+        return map_batches(network.extract, np.stack(list(pictures.values())), size=model.batch_size)
 
     real = vectors(made.pop("real"))
     results = {
@@ -53,7 +53,7 @@ def evaluate_generated(model: Model, selection: Selection, network: FeatureNetwo
         for kind, pictures in made.items()
         if len(pictures) > 1
     }
-    if "drawn" in results and "captioner" in parts:
+    if "drawn" in results and "captioner" in model.stages:
         read = zip(made["drawn"], model.caption(list(made["drawn"].values())), strict=True)
         matches = [
             one.findings.get(layer) == wanted

@@ -76,8 +76,8 @@ def _measure(model: Model, rows: pd.DataFrame, network: FeatureNetwork, pixel_sc
     counts: dict[str, np.ndarray] = {}
     vectors: dict[str, list[np.ndarray]] = defaultdict(list)
     scores: dict[str, list[pd.DataFrame]] = defaultdict(list)
-    batches = model.parts.read(list(rows["path"]))
-    for batch in progress.track(batches, "Reconstructing", -(-len(rows) // model.parts.batch_size)):
+    batches = model.read(list(rows["path"]))
+    for batch in progress.track(batches, "Reconstructing", -(-len(rows) // model.batch_size)):
         originals = batch.pixels
         vectors["originals"].append(np.asarray(network.extract(originals)))
         for route, (stage, codes) in batch.routes().items():

@@ -5,7 +5,7 @@ from typing import Any
 from skincaption.core import progress
 from skincaption.metrics.agreement import binary_scores
 from skincaption.model import Model
-from skincaption.stages.concept_fitting import NEITHER, concept_classes
+from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
 from skincaption.study.evaluate.selection import Selection
 
 
@@ -13,7 +13,7 @@ def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
     """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
     manifest, definitions = (
         selection.manifest,
-        model.parts.concepts.definitions_in(selection.manifest.vocabulary),
+        model.stage(Concepts).definitions_in(selection.manifest.vocabulary),
     )
     results: dict[str, Any] = {name: {} for name in definitions}
     # Someone who tunes on the validation split must not be shown the test split.

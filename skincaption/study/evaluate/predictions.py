@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import pairwise_distances_argmin
 
-from skincaption.core import progress
 from skincaption.data.manifest import Manifest
 from skincaption.metrics.baselines import NextToken, best_fixed_caption, regressed_findings, thumbnails
 from skincaption.metrics.captions import CaptionScorer
@@ -50,11 +49,11 @@ def shuffled_name(method: str) -> str:
 
 
 def predict(model: Model, manifest: Manifest, rows: pd.DataFrame, methods: Sequence[str] = ()) -> Predictions:
-    result, parts = Predictions(), model.parts
-    for method in methods or parts.methods:
-        reader, count = parts.reader(method), -(-len(rows) // parts.batch_size)
-        batches = progress.track(parts.read(list(rows["path"])), f"Captioning ({method})", count)
-        inputs = np.concatenate([batch.reader_inputs(method) for batch in batches])
+    result = Predictions()
+    for method in methods or model.methods:
+        reader = model.reader(method)
+        batches = model.read(list(rows["path"]), f"Captioning ({method})")
+        inputs = np.concatenate([reader.inputs(batch) for batch in batches])
         captions, tokens = reader.caption(inputs), reader.tokens(list(manifest.clean_captions[rows.index]))
         result.methods[method] = [caption.text for caption in captions]
         result.confidence[method] = [caption.confidence for caption in captions]
@@ -70,7 +69,7 @@ def add_baselines(
 ) -> None:
     """They learn from the `known` rows. Without any, there is only the commonest caption of `rows` themselves."""
     source, captions = rows if known.empty else known, manifest.clean_captions
-    texts, reader = list(captions[source.index]), model.parts.reader()
+    texts, reader = list(captions[source.index]), model.reader()
     true_tokens, known_tokens = (
         [row[row > 0].tolist() for row in reader.tokens(some)] for some in (list(captions[rows.index]), texts)
     )

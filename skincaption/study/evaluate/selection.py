@@ -47,7 +47,7 @@ def select(path: PathLike, models: Sequence[Model], split: str, include_seen: bo
     if split not in (*SPLITS, "all"):
         raise InputError(f"There is no split '{split}'. Choose train, validation, test or all.")
     manifest = check_with(path, models[0].settings, models[0].vocabulary)
-    rows, bundles = manifest.rows.sort_values("image"), [model.parts.bundle for model in models]
+    rows, bundles = manifest.rows.sort_values("image"), [model.bundle for model in models]
     splits = {"all": rows} if split == "all" else {name: rows[rows["split"] == name] for name in SPLITS}
     if splits[split].empty:
         raise InputError(f"{path} has no {split} images. Choose another split, or 'all' for new data.")

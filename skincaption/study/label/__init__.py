@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.store.bundle import read_bundle
+from skincaption.model import as_model
 from skincaption.store.locations import model_folder
 from skincaption.study.label.manifest import LiveManifest
 from skincaption.study.label.routes import new_app
@@ -50,7 +50,7 @@ def label(
     if path.is_dir() and not (path := path / "manifest.csv").exists():
         raise InputError(f"{folder} has no manifest.csv. Run `skincaption patches`, or name the manifest.")
     source = model_folder(model) if model is None or isinstance(model, str | os.PathLike) else model
-    known = read_bundle(source).vocabulary if isinstance(source, Path) else source.vocabulary
+    known = as_model(source).vocabulary
     manifest = LiveManifest(path, Vocabulary.load(vocabulary) if vocabulary else known)
     suggester = Suggester(manifest, source, prefers_recorded=model is None)
     page = LabelPage(new_app(manifest, suggester), port, suggester.stop)

@@ -57,7 +57,7 @@ def embeddings(model: "Model", paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     for path in paths:
         with suppress(InputError):
             thumbnails[path] = read_image(path, _THUMBNAIL_PX).ravel().astype(np.float32)
-    if thumbnails and model.parts.w_stage in model.parts:
+    if thumbnails and model.has_w:
         return dict(zip(thumbnails, model.embed(list(thumbnails)), strict=True))
     return thumbnails
 

@@ -125,7 +125,7 @@ def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
 def test_several_slides_with_one_damaged_and_one_named_in_markup(slide, micro, tmp_path, report):
     other = SyntheticSection(seed=2, length_um=900, mpp=2).write(tmp_path / f"{MARKUP}.tiff")
     (tmp_path / "cut.tiff").write_bytes(slide.read_bytes()[:300])
-    model = sc.Model(replace(micro.parts.bundle, notice="</script><b>Ours</b>"))
+    model = sc.Model(replace(micro.bundle, notice="</script><b>Ours</b>"))
     with pytest.raises(sc.InputError, match=r"(?s)1 of 3 slides gave no patches.*cut\.tiff"):
         sc.describe([slide, tmp_path / "cut.tiff", other], tmp_path / "out", model=model)
     page = report(tmp_path / "out")
@@ -136,8 +136,8 @@ def test_several_slides_with_one_damaged_and_one_named_in_markup(slide, micro, t
 
 
 def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, report):
-    stages = {name: micro.parts.bundle.stages[name] for name in ("arae", "alignment")}
-    table = sc.describe(slide, tmp_path, model=sc.Model(replace(micro.parts.bundle, stages=stages)))
+    stages = {name: micro.bundle.stages[name] for name in ("arae", "alignment")}
+    table = sc.describe(slide, tmp_path, model=sc.Model(replace(micro.bundle, stages=stages)))
     page = report(tmp_path)
     assert page.inner_text("#caption") == table["caption"][0]
     assert not any(page.is_visible(part) for part in ("#along", "#editing", "#looking"))

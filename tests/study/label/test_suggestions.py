@@ -24,7 +24,7 @@ def once_status_is(suggester, status):
 
 @pytest.mark.parametrize("stages", [("vqgan", "captioner", "features"), ("vqgan",)])
 def test_suggestions_follow_what_is_confirmed_and_are_not_saved(manifest, stages):
-    bundle = sc.load(MICRO).parts.bundle
+    bundle = sc.load(MICRO).bundle
     model = sc.Model(replace(bundle, stages={name: bundle.stages[name] for name in stages}))
     live = LiveManifest(manifest, model.vocabulary)
     images = list(live.snapshot().rows["image"])

@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import read_captions
+from skincaption.model import Model
 from skincaption.run.check import check_with
 from skincaption.run.folder import RunFolder
-from skincaption.run.forecast import announce
+from skincaption.run.plan import announce
 from skincaption.run.request import read_request
 from skincaption.stages.encoders import EncoderLike
 
 if TYPE_CHECKING:
     import tensorflow as tf
-
-    from skincaption.model import Model
 
 
 def train(
@@ -26,9 +25,9 @@ def train(
     stages: Sequence[str] | str | None = None,
     seed: int | None = None,
     strategy: "tf.distribute.Strategy | None" = None,
-    start_from: "Model | PathLike | None" = None,
+    start_from: Model | PathLike | None = None,
     encoder: EncoderLike | None = None,
-) -> "Model":
+) -> Model:
     """Train on a manifest, and write the model to `out`/model. Calling it again resumes.
 
     Args:
@@ -63,7 +62,6 @@ def train(
     wanted = request.stages_for(data)
     announce(data, request, wanted)
 
-    from skincaption.model import Model
     from skincaption.run.runner import Runner
 
     return Model(Runner(Path(out), request, data, strategy).train(wanted), request.encoder)

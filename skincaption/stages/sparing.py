@@ -8,30 +8,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
+from skincaption.data.manifest import Manifest
 from skincaption.text.vocabulary import Vocabulary
 
 # Token ids, for each finding of each layer.
 Sentences = Sequence[Sequence[Sequence[int]]]
 
 
-def lacking_findings(known: Vocabulary, vocabulary: Vocabulary, stated: pd.DataFrame) -> dict[str, set[str]]:
-    """By layer, the findings of both vocabularies that no row states."""
+def lacking_findings(known: Vocabulary, manifest: Manifest) -> dict[str, set[str]]:
+    """By layer, the findings of both vocabularies that no training row states."""
+    stated = manifest.findings[manifest.rows["split"] == "train"]
     before = {layer.name: set(layer.findings) for layer in known.layers}
     return {
         layer.name: before.get(layer.name, set()) & set(layer.findings) - set(stated[layer.name])
-        for layer in vocabulary.layers
-    }
-
-
-def new_sentences(known: Vocabulary, vocabulary: Vocabulary, sentences: Sentences) -> set[tuple[int, ...]]:
-    before = {layer.name: layer.findings for layer in known.layers}
-    return {
-        tuple(tokens)
-        for layer, spelt in zip(vocabulary.layers, sentences, strict=True)
-        for finding, tokens in zip(layer.findings, spelt, strict=True)
-        if finding not in before.get(layer.name, ())
+        for layer in manifest.vocabulary.layers
     }
 
 
@@ -55,7 +46,7 @@ def spared_tokens(
 class Spared:
     """The third column of a `CaptionTrainer`'s batches. A row's own tokens are never spared.
 
-    Nothing is in a `new` finding's sentence: it has to displace what the parent model calls such a patch.
+    Nor is any token spared in the sentence of a `new` finding, which has to displace what the parent model says.
     """
 
     rows: np.ndarray
@@ -63,6 +54,21 @@ class Spared:
     new: set[tuple[int, ...]]
     full_stop: int
     vocabulary_size: int
+
+    @classmethod
+    def of(
+        cls, rows: np.ndarray, known: Vocabulary, manifest: Manifest, sentences: Sentences, size: int
+    ) -> "Spared":
+        """For rows of tokens from `manifest`, when the parent model has learnt the vocabulary `known`."""
+        before = {layer.name: layer.findings for layer in known.layers}
+        new = {
+            tuple(tokens)
+            for layer, spelt in zip(manifest.vocabulary.layers, sentences, strict=True)
+            for finding, tokens in zip(layer.findings, spelt, strict=True)
+            if finding not in before.get(layer.name, ())
+        }
+        spared = spared_tokens(manifest.vocabulary, sentences, lacking_findings(known, manifest))
+        return cls(rows, spared, new, sentences[0][0][-1], size)
 
     def __len__(self) -> int:
         return len(self.rows)

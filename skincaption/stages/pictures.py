@@ -1,0 +1,283 @@
+"""The two priors: "prior" draws fine codes under the VQ-GAN's, and "drawing" draws those from a caption."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from skincaption.core.batches import map_batches
+from skincaption.core.errors import InputError
+from skincaption.data.images import from_network
+from skincaption.data.manifest import Manifest
+from skincaption.settings.config import Settings
+from skincaption.stages.stage import Stage, Tensor, traced
+from skincaption.stages.vqgan import VQGAN, FineCodes
+from skincaption.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    import keras
+
+    from skincaption.stages import StagedModel
+    from skincaption.stages.job import Column, Job
+
+MOST_PICTURES = 1000
+_PAINTING_BATCH, _DRAWING_BATCH = 4, 16
+# The prior is local, so it learns from squares of this many coarse codes. Each image gives several.
+_CROP, _CROPS = 8, 16
+
+
+class Prior(Stage):
+    """Pictures with cells. The same codes give the same picture, alone or in a batch."""
+
+    name = "prior"
+    needs_vqgan = True
+
+    @classmethod
+    def parents(cls, settings: Settings) -> list[str]:
+        return ["vqgan", "fine"]
+
+    @classmethod
+    def is_default(cls, settings: Settings, manifest: Manifest) -> bool:
+        return FineCodes.is_default(settings, manifest)
+
+    @classmethod
+    def check(cls, settings: Settings, manifest: Manifest) -> None:
+        if not settings.fine_codes_fit:
+            raise InputError(
+                f"A code of the VQ-GAN spans {settings.data.image_size // settings.code_grid} px, which must be an "
+                f"even multiple of fine.pixel_block ({settings.fine.pixel_block}) for the stage 'prior'. Lower that."
+            )
+
+    def new_network(self) -> keras.Model:
+        from skincaption.models import CodePrior
+
+        settings = self.settings
+        sizes = settings.fine.codebook_size, settings.fine.code_width, settings.vqgan.code_width
+        return CodePrior(*sizes, settings.fine_ratio, settings.prior.filters)
+
+    @classmethod
+    def train(cls, job: Job) -> Self:
+        from skincaption.training import PriorTrainer
+
+        stage, settings = cls(job.model), job.settings.prior
+        coarse, fine = job.model.stage(VQGAN), job.model.stage(FineCodes)
+
+        def columns(rows: pd.DataFrame) -> list[Column]:
+            contexts = _Crops(coarse.training_codes(job, rows, settings), 1, stage.contexts)
+            codes = job.data.derived(
+                "fine codes", rows, job.model.bundle.stages["fine"].digest, fine.encode, settings
+            )
+            return [contexts, _Crops(codes, job.settings.fine_ratio)]
+
+        examples, codebook = job.examples(columns), fine.vectors
+        with job.scope(settings.precision):
+            trainer = PriorTrainer(job.started(stage.new_network()), seed=job.settings.seed)
+            trainer.prior.set_codebook(codebook)
+            trainer.compile(job.optimizer(examples, muon=True))
+        return job.fit(stage, trainer, trainer.prior, examples)
+
+    @cached_property
+    def contexts(self) -> np.ndarray:
+        """What the prior is told of each coarse code: its vector, standardised."""
+        vectors = self.model.stage(VQGAN).vectors
+        return (vectors - vectors.mean(axis=0)) / (vectors.std(axis=0) + 1e-6)
+
+    @traced
+    def decode(self, codes: Tensor, given: Tensor = None) -> Tensor:
+        """Pixels in [-1, 1]. Of the fine codes, it draws only those that are not `given`."""
+        from keras import ops
+
+        context, settings = ops.take(self.contexts, codes, axis=0), self.settings.prior
+        shape = [side * self.network.stride for side in codes.shape[1:]]
+        noise = ops.zeros_like(context[:, :1, :1, 0]) + np.random.default_rng(0).random(shape, np.float32)
+        drawn = self.network.sample(
+            context, noise, settings.sampling_steps, settings.temperature, codes=given
+        )
+        return self.model.stage(FineCodes).decode(drawn)
+
+    def pictures(self, codes: np.ndarray) -> np.ndarray:
+        """uint8 images."""
+        return from_network(
+            map_batches(self.decode, self.model.stage(VQGAN).checked(codes), size=_PAINTING_BATCH)
+        )
+
+    def repainted(self, pixels: np.ndarray, codes: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+        """One image under each of several grids of codes. `freedom` is the share of each place that is drawn anew."""
+        from skincaption.models.prior import MASKED
+
+        fine = self.model.stage(FineCodes)
+        own = np.asarray(fine.encode(pixels[None]))
+        lost = pixels.astype(np.float32) - fine.pictures(own)
+        pictures, moved = np.repeat(pixels[None], len(codes), axis=0), freedom.any(axis=(1, 2))
+        if moved.any():
+            is_free = _enlarged(freedom[moved], own.shape[1]) > np.random.default_rng(1).random(own.shape)
+            given = np.where(is_free, MASKED, own).astype(np.int32)
+            painted = from_network(map_batches(self.decode, codes[moved], given, size=_PAINTING_BATCH))
+            # Where cells are kept, so is the little that their codes cannot hold.
+            kept = np.clip(1 - 2 * _enlarged(freedom[moved], len(pixels)), 0, 1)[..., None]
+            pictures[moved] = np.clip(np.rint(painted + kept * lost), 0, 255)
+        return pictures
+
+
+def best_decoder(model: StagedModel) -> Prior | VQGAN:
+    """What makes the best pictures from the VQ-GAN's codes."""
+    return model.stage(Prior) if "prior" in model.stages else model.stage(VQGAN)
+
+
+def _enlarged(maps: np.ndarray, side: int) -> np.ndarray:
+    factor = side / maps.shape[1]
+    return np.stack(
+        [ndimage.zoom(one, factor, order=1, mode="nearest", grid_mode=True) for one in maps]
+    ).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class _Crops:
+    """Squares of grids that have `ratio` cells to a coarse code. Their places follow from the row number alone."""
+
+    grids: Column
+    ratio: int
+    vectors: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return _CROPS * len(self.grids)
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        grids = self.grids[indices % len(self.grids)]
+        side = min(_CROP * self.ratio, grids.shape[1])
+        crops = np.empty((len(grids), side, side), np.int32)
+        for crop, grid, index in zip(crops, grids, indices, strict=True):
+            top, left = self.ratio * np.random.default_rng(index).integers(
+                (len(grid) - side) // self.ratio + 1, size=2
+            )
+            crop[...] = grid[top : top + side, left : left + side]
+        return crops if self.vectors is None else self.vectors[crops]
+
+
+class Drawing(Stage):
+    name = "drawing"
+    needs_captions = True
+    needs_vqgan = True
+    learns_from = ("caption", "content")
+
+    class Record(Stage.Record):
+        """`words` has, for each layer, the terms and modifiers that the prior has met."""
+
+        vocabulary: Vocabulary
+        words: dict[str, list[str]]
+
+    record: Record
+
+    @classmethod
+    def parents(cls, settings: Settings) -> list[str]:
+        return ["vqgan"]
+
+    @classmethod
+    def is_default(cls, settings: Settings, manifest: Manifest) -> bool:
+        return manifest.is_controlled and FineCodes.is_default(settings, manifest)
+
+    @classmethod
+    def check(cls, settings: Settings, manifest: Manifest) -> None:
+        if not manifest.is_controlled:
+            raise InputError(
+                f"'drawing' learns from findings, but the captions of {manifest.path} are free text."
+            )
+
+    def new_network(self) -> keras.Model:
+        from skincaption.models import CodePrior
+
+        settings, width = self.settings, sum(map(len, self.record.words.values()))
+        sizes = settings.vqgan.codebook_size, settings.vqgan.code_width, width
+        return CodePrior(*sizes, settings.code_grid, settings.drawing.filters)
+
+    @classmethod
+    def train(cls, job: Job) -> Self:
+        from skincaption.training import PriorTrainer
+
+        settings, vqgan, start = job.settings.drawing, job.model.stage(VQGAN), job.start(cls)
+        findings, vocabulary = job.manifest.findings, job.manifest.vocabulary
+        met = findings.loc[job.data.rows("train").index]
+        words = {
+            layer.name: sorted(
+                {word for stated in met[layer.name] for word in layer.findings.get(stated, ())}
+            )
+            for layer in vocabulary.layers
+        }
+        stage = cls(job.model, cls.Record(vocabulary=vocabulary, words=words))
+
+        def columns(rows: pd.DataFrame) -> list[Column]:
+            return [
+                stage.context(findings.loc[rows.index].to_dict("records")),
+                vqgan.training_codes(job, rows, settings),
+            ]
+
+        examples, codebook = job.examples(columns), vqgan.vectors
+        with job.scope(settings.precision):
+            network = stage.new_network()
+            # A channel of the context means one word, so weights that learnt other words are no start.
+            if start and start.record.words == words:
+                job.started(network)
+            network.set_codebook(codebook)
+            trainer = PriorTrainer(
+                network, context_groups=tuple(map(len, words.values())), seed=job.settings.seed
+            )
+            trainer.compile(job.optimizer(examples, muon=True))
+        return job.fit(stage, trainer, network, examples)
+
+    def context(self, findings: Sequence[Mapping[str, str]]) -> np.ndarray:
+        """(n, 1, 1, words): 1 for each term or modifier that is stated, and 0 throughout a layer that is not."""
+        layers, words = (
+            {layer.name: layer.findings for layer in self.record.vocabulary.layers},
+            self.record.words,
+        )
+        rows = [
+            [word in layers[name].get(stated.get(name, ""), ()) for name in words for word in words[name]]
+            for stated in findings
+        ]
+        return np.array(rows, np.float32)[:, None, None]
+
+    @traced
+    def sample(self, context: Tensor, noise: Tensor) -> Tensor:
+        settings = self.settings.drawing
+        return self.network.sample(
+            context, noise, settings.sampling_steps, settings.temperature, settings.guidance
+        )
+
+    def codes(self, caption: str, count: int, seed: int) -> np.ndarray:
+        """The first pictures of a seed are the same however many follow."""
+        if not isinstance(count, int | np.integer) or not 1 <= count <= MOST_PICTURES:
+            raise InputError(f"Ask for 1 to {MOST_PICTURES:,} pictures, not {count}.")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"The seed must be a whole number from 0, not {seed}.")
+        context = self.context([self._findings(caption)] * count)
+        side = self.network.stride
+        noise = np.random.default_rng(seed).random((count, side, side), np.float32)
+        return map_batches(self.sample, context, noise, size=_DRAWING_BATCH)
+
+    def sentences(self) -> tuple[list[str], np.ndarray]:
+        """Each that it can draw, and its context."""
+        known = [
+            {layer.name: finding}
+            for layer in self.record.vocabulary.layers
+            for finding, words in layer.findings.items()
+            if set(words) <= set(self.record.words.get(layer.name, ()))
+        ]
+        return [*map(self.record.vocabulary.format, known)], self.context(known)[:, 0, 0]
+
+    def _findings(self, caption: str) -> dict[str, str]:
+        findings = self.record.vocabulary.stated_in(caption)
+        for layer in self.record.vocabulary.layers:
+            known = self.record.words.get(layer.name, ())
+            asked = layer.findings.get(findings.get(layer.name, ""), ())
+            if new := [word for word in asked if word not in known]:
+                raise InputError(
+                    f"The model met no {layer.name} with '{new[0]}' in training, so it cannot draw one. "
+                    f"It knows: {', '.join(known) or 'nothing of that layer'}."
+                )
+        return findings
