@@ -61,6 +61,7 @@ def read_image(source: ImageLike, size: int | None = None) -> np.ndarray:
 
 def as_sequence(images: Images) -> Sequence[ImageLike]:
     """One image, a batch array or any collection of images, as a list."""
+    images = _from_tensor(images)
     if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
         _refuse_channels_first(images)
         is_one = images.ndim < 3 or (images.ndim == 3 and images.shape[-1] <= 4)
@@ -89,7 +90,12 @@ def data_url(picture: Image.Image, kind: str, **options: Any) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
+def _from_tensor(images: Any) -> Any:
+    return np.asarray(images) if hasattr(images, "__array__") else images
+
+
 def _open(source: ImageLike) -> Image.Image:
+    source = _from_tensor(source)
     if isinstance(source, np.ndarray):
         return to_rgb(_from_array(source))
     if not isinstance(source, str | os.PathLike | Image.Image):

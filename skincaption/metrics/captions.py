@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sacrebleu import BLEU
 
 from skincaption.metrics.agreement import calibration, grouped_mean, weighted_kappa
 from skincaption.text.vocabulary import Vocabulary
@@ -92,6 +91,8 @@ class CaptionScorer:
     """
 
     def __init__(self, truth: Texts, groups: Texts, vocabulary: Vocabulary | None) -> None:
+        from sacrebleu import BLEU  # slow to import, and only `evaluate` needs it
+
         self._truth, self._groups = list(truth), np.asarray(groups)
         self._layers = vocabulary.layers if vocabulary else ()
         self._parse = cache((vocabulary or Vocabulary.load()).parse)

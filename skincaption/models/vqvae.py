@@ -1,16 +1,29 @@
 """The VQ-GAN's generator and discriminator (Thomas et al. 2022, figure 1). Pixels are in [-1, 1]."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
+import numpy as np
 from keras import ops
 
+from skincaption.core.errors import InputError
 from skincaption.layers import Downsample, ResidualBlock, SpatialAttention, Upsample, VectorQuantizer
 from skincaption.layers._backend import Shape, Tensor, build_chain, register, through
 from skincaption.layers.convolution import Grain, fold_blocks, unfold_blocks
 from skincaption.layers.normalization import group_norm
 from skincaption.layers.quantizer import as_codes
 from skincaption.models.network import Network
+
+# Noise or a sharp filter can take a pixel somewhat beyond 1, but not so far.
+LARGEST_PIXEL = 4.0
+PIXEL_ADVICE = "The networks take float pixels from -1 to 1, not from 0 to 255. Give `images / 127.5 - 1`."
+
+
+def _refuse_raw_pixels(images: Tensor) -> None:
+    """Values are looked at only outside a graph, so a compiled network pays nothing."""
+    has_values = isinstance(images, np.ndarray) or hasattr(images, "numpy")
+    if not keras.backend.is_float_dtype(images.dtype) or (has_values and ops.any(images > LARGEST_PIXEL)):
+        raise InputError(PIXEL_ADVICE)
 
 
 def _conv(
@@ -141,6 +154,8 @@ class VQVAE(Network):
         dropout: Rate inside each residual block.
         pixel_block: Fold squares of this side into channels first. 4 makes a network that a CPU can train.
         grain: Give the decoder fixed noise after each doubling, to make texture from.
+        encoder, decoder: Your own Keras networks, in place of those that the arguments above describe. One maps
+            images to (batch, rows, columns, code_width), and the other maps that back.
 
     Example:
         >>> vqvae = VQVAE(filters=8, halvings=2, codebook_size=64, code_width=4, groups=4)
@@ -163,16 +178,37 @@ class VQVAE(Network):
         unit_length: bool = False,
         decay: float | None = None,
         grain: bool = False,
+        *,
+        encoder: keras.Layer | None = None,
+        decoder: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        # Keras records the arguments by itself only if none can be a network.
+        self._arguments = {
+            "filters": filters,
+            "halvings": halvings,
+            "codebook_size": codebook_size,
+            "code_width": code_width,
+            "groups": groups,
+            "attention": attention,
+            "dropout": dropout,
+            "pixel_block": pixel_block,
+            "commitment": commitment,
+            "unit_length": unit_length,
+            "decay": decay,
+            "grain": grain,
+        }
         sizes = filters, halvings, code_width, groups, attention, dropout, pixel_block
         policy = self.dtype_policy
-        self.encoder = Encoder(*sizes, dtype=policy)
+        self._has_own_encoder, self._has_own_decoder = encoder is not None, decoder is not None
+        self.encoder = Encoder(*sizes, dtype=policy) if encoder is None else _built(encoder, 3)
         self.quantizer = VectorQuantizer(
             codebook_size, code_width, commitment, unit_length, decay, dtype=policy
         )
-        self.decoder = Decoder(*sizes, grain, dtype=policy)
+        self.decoder = (
+            Decoder(*sizes, grain, dtype=policy) if decoder is None else _built(decoder, code_width)
+        )
         self.build((None, None, None, 3))
 
     def build(self, input_shape: Shape) -> None:
@@ -181,9 +217,25 @@ class VQVAE(Network):
     @property
     def last_inputs(self) -> Any:
         """Internal: the trainer calls the parts, and never the whole."""
-        return self.encoder.last_inputs
+        return getattr(self.encoder, "last_inputs", super().last_inputs)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config() | dict(self._arguments)
+        if self._has_own_encoder:
+            config["encoder"] = keras.saving.serialize_keras_object(self.encoder)
+        if self._has_own_decoder:
+            config["decoder"] = keras.saving.serialize_keras_object(self.decoder)
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        own = {
+            name: keras.saving.deserialize_keras_object(config.get(name)) for name in ("encoder", "decoder")
+        }
+        return super().from_config(config | own)
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
+        _refuse_raw_pixels(images)
         quantized = self.quantizer(self.encoder(images, training=training), training=training)
         return self.decoder(quantized, training=training)
 
@@ -191,8 +243,9 @@ class VQVAE(Network):
         """Integer codes, (batch, rows, columns): `encoder`, then `quantizer`.
 
         Args:
-            images: (batch, height, width, 3), in [-1, 1].
+            images: Floats (batch, height, width, 3), in [-1, 1].
         """
+        _refuse_raw_pixels(images)
         return self.quantizer.encode(self.encoder(images))
 
     def decode(self, codes: Tensor) -> Tensor:
@@ -202,6 +255,13 @@ class VQVAE(Network):
             codes: Integers, (batch, rows, columns).
         """
         return self.decoder(self.quantizer.lookup(as_codes(codes, rank=3)))
+
+
+def _built(network: keras.Layer, channels: int) -> keras.Layer:
+    """An optimizer needs the weights before the first batch."""
+    if not network.built:
+        network(keras.Input((None, None, channels)))
+    return network
 
 
 @register

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
+import keras
 import tensorflow as tf
 
 from skincaption import losses
 from skincaption.layers._backend import Tensor, through
-from skincaption.models import PatchGAN
+from skincaption.models import Decoder, Encoder, PatchGAN
 from skincaption.training.trainer import dense
 
 Pass = TypeVar("Pass")
@@ -83,6 +84,13 @@ if TYPE_CHECKING:
     from skincaption.training.vqgan import VQGANTrainer
 
 
+def _run(network: keras.Layer, batch: Tensor, training: bool) -> Tensor:
+    """A user's own network needs the care that ours take of an empty batch and of half precision."""
+    if isinstance(network, Encoder | Decoder):
+        return network(batch, training=training)
+    return tf.cast(through([network], batch, training=training), tf.float32)
+
+
 class GeneratorPass:
     """Losses are sums over `real`. Gradients are divided by `count`, the examples on all replicas."""
 
@@ -92,9 +100,9 @@ class GeneratorPass:
         self.trainer, self.real, self.count, self.is_judged = trainer, real, count, is_judged
         vqvae, self.discriminator = trainer.vqvae, cast(PatchGAN, trainer.discriminator)
         with tf.GradientTape(trainer.adaptive_weight, watch_accessed_variables=training) as self.tape:
-            self.features = vqvae.encoder(real, training=training)
+            self.features = _run(vqvae.encoder, real, training)
             quantized, self.codes, self.embedding = vqvae.quantizer.snap(self.features)
-            self.fake = vqvae.decoder(quantized, training=training)
+            self.fake = _run(vqvae.decoder, quantized, training)
 
     def validation(self) -> tuple[dict[str, Tensor], Rows]:
         return self._reconstruction_sums(), Rows(self.codes)
@@ -123,10 +131,8 @@ class GeneratorPass:
         return tf.cond(self.is_judged, measure, lambda: (0.0, [tf.zeros(weight.shape) for weight in weights]))
 
     def last_layer_gradients(self) -> tuple[Tensor, ...]:
-        kernel, pulls = (
-            self.trainer.vqvae.decoder.chain[-1].kernel,
-            (self._towards_real, self._towards_fooling),
-        )
+        *_, kernel = (weight for weight in self.trainer.vqvae.decoder.trainable_weights if weight.ndim > 1)
+        pulls = self._towards_real, self._towards_fooling
         return tuple(self.tape.gradient(self.fake, kernel, pull) for _, pull in pulls)
 
     def generator_gradients(self, weight: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Rows]:

@@ -8,8 +8,10 @@ import keras
 import tensorflow as tf
 
 from skincaption import losses
+from skincaption.core.errors import InputError
 from skincaption.layers._backend import Tensor, register
 from skincaption.models import VQVAE, PatchGAN
+from skincaption.models.vqvae import LARGEST_PIXEL, PIXEL_ADVICE
 from skincaption.training.generator_pass import GeneratorPass, MicroBatches, WholeBatch
 from skincaption.training.trainer import Trainer, example_count, network_pixels, sum_over_replicas
 
@@ -34,6 +36,15 @@ class CodeUsage(keras.Metric):
 
 
 _LOGGED = ("loss", "l1", "perceptual", "embedding", "discriminator", "generator", "adversarial_weight")
+
+
+def _checked_pixels(data: Any) -> Tensor:
+    """Floats from 0 to 255, as `tf.image.resize` gives, would train without a sign of trouble."""
+    images = keras.utils.unpack_x_y_sample_weight(data)[0]
+    if images.dtype.is_integer:
+        return network_pixels(images)
+    with tf.control_dependencies([tf.Assert(~tf.reduce_any(images > LARGEST_PIXEL), [PIXEL_ADVICE])]):
+        return tf.identity(network_pixels(images))
 
 
 @register
@@ -123,11 +134,20 @@ class VQGANTrainer(Trainer):
             second.build(self.discriminator.trainable_weights)
         self.discriminator_optimizer = second
 
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """Internal: Keras's own, but that wrong pixels get a message in place of a graph's traceback."""
+        try:
+            return super().fit(*args, **kwargs)
+        except tf.errors.InvalidArgumentError as error:
+            if PIXEL_ADVICE in error.message:
+                raise InputError(f"{PIXEL_ADVICE} This trainer also takes uint8.") from None
+            raise
+
     def call(self, images: Tensor) -> Tensor:
         return self.vqvae(network_pixels(images))
 
     def train_step(self, data: Any) -> dict[str, Tensor]:
-        real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
+        real = _checked_pixels(data)
         count, weight = example_count(real), self._scheduled_weight()
         is_judged = weight > 0
         batch = self._forward(real, count, is_judged, training=True)
@@ -157,7 +177,7 @@ class VQGANTrainer(Trainer):
         return {name: logs[name] for name in _LOGGED} | self.usage.result()
 
     def test_step(self, data: Any) -> dict[str, Tensor]:
-        real = network_pixels(keras.utils.unpack_x_y_sample_weight(data)[0])
+        real = _checked_pixels(data)
         count = example_count(real)
         sums, (codes,) = self._forward(real, count, False, training=False).total(GeneratorPass.validation)
         self.usage.update_state(codes)

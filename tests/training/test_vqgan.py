@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from skincaption import losses
+from skincaption import InputError, layers, losses
+from skincaption.data.images import read_batches
 from skincaption.models import VQVAE, PatchGAN
 from skincaption.training import VQGANTrainer
 
@@ -52,6 +53,46 @@ def test_usage_and_perplexity_are_those_of_the_codes():
     logs = trainer.evaluate(IMAGES, batch_size=3, return_dict=True, verbose=0)
     assert logs["codes_used"] == len(shares)
     assert logs["perplexity"] == pytest.approx(np.exp(-np.sum(shares * np.log(shares))), rel=1e-5)
+
+
+def test_pixels_from_0_to_255_are_refused_before_any_update():
+    trainer, raw = new_trainer("sgd"), (IMAGES + 1) * 127.5
+    before = trainer.vqvae.get_weights()[0]
+    for use, pixels in (
+        (trainer.fit, tf.data.Dataset.from_tensors(raw)),
+        (trainer.vqvae.encode, raw),
+        (trainer.vqvae.encode, tf.constant(raw)),
+        (trainer.vqvae.encode, raw.astype("uint8")),
+    ):
+        with pytest.raises(InputError, match=r"^The networks take float pixels from -1 to 1"):
+            use(pixels)
+    np.testing.assert_array_equal(trainer.vqvae.get_weights()[0], before)
+
+
+def test_a_users_own_encoder_and_decoder_train_and_reload(tmp_path):
+    keras.utils.set_random_seed(0)
+    encoder = keras.Sequential([layers.ResidualBlock(4, 2), layers.Downsample(), keras.layers.Conv2D(8, 1)])
+    features = keras.Input((8, 8, 8))
+    decoder = keras.Model(features, keras.layers.Conv2D(3, 1)(layers.Upsample(4)(features)))
+    vqvae = VQVAE(codebook_size=16, code_width=8, encoder=encoder, decoder=decoder)
+    trainer = VQGANTrainer(vqvae, PatchGAN(4, 1, 2), adaptive_weight=True, adversarial_weight=0.1)
+    trainer.compile(keras.optimizers.Adam(0.02))
+    before = encoder.get_weights()[0]
+    first, *_, last = trainer.fit(IMAGES / 4 + 0.5, epochs=20, verbose=0).history["l1"]
+    assert last < first / 2 and (encoder.get_weights()[0] != before).any()
+    for name, model in {"vqvae": vqvae, "trainer": trainer}.items():
+        model.save(tmp_path / f"{name}.keras")
+        np.testing.assert_array_equal(
+            keras.saving.load_model(tmp_path / f"{name}.keras")(IMAGES), vqvae(IMAGES)
+        )
+    with pytest.raises(ValueError, match=r"\b4\b"):
+        VQVAE(code_width=4, encoder=encoder).encode(IMAGES)
+
+
+def test_a_tensor_serves_as_images():
+    pixels = ((IMAGES + 1) * 127.5).astype("uint8")
+    for given in (tf.constant(pixels), list(tf.constant(pixels))):
+        np.testing.assert_array_equal(next(read_batches(given, 16, 4)), pixels)
 
 
 @pytest.mark.thorough
