@@ -18,8 +18,7 @@ from pathlib import Path
 import openslide
 
 from skincaption.slides import PatchSettings, extract_patches
-from skincaption.slides.patches.cutting import source_region
-from skincaption.slides.patches.survey import survey
+from skincaption.slides.patches.cutting import source_region, survey
 from skincaption.synthetic.sections import SyntheticSection
 
 MPP = 0.314

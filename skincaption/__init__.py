@@ -26,7 +26,7 @@ _HOMES = {
     "evaluate": "study.evaluate",
     "explore": "study.explore",
     "export": "run.export",
-    "extract_patches": "slides",
+    "extract_patches": "study.patches",
     "label": "study.label",
     "load": "model",
     "train": "run.train",
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from skincaption.run.check import check as check
     from skincaption.run.export import export as export
     from skincaption.run.train import train as train
-    from skincaption.slides import extract_patches as extract_patches
     from skincaption.stages.arae import TextSpace as TextSpace
     from skincaption.stages.captioner import Caption as Caption
     from skincaption.stages.concepts import Concept as Concept
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
     from skincaption.study.evaluate import evaluate as evaluate
     from skincaption.study.explore import explore as explore
     from skincaption.study.label import label as label
+    from skincaption.study.patches import extract_patches as extract_patches
     from skincaption.text.tokenizer import Tokenizer as Tokenizer
     from skincaption.text.vocabulary import Vocabulary as Vocabulary
 

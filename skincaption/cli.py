@@ -71,17 +71,22 @@ ReportFolder = Annotated[Path, typer.Option(help="The folder for the report, its
 def demo(out: ReportFolder = Path("demo")) -> None:
     """Describe a generated section with the shipped model."""
     sc.demo(out)
-    _print_summary(out, None)
+    _print_summary(out)
 
 
 def describe(
     slides: Annotated[
         list[Path],
         typer.Argument(
-            help="Whole slides or plain images, a table with a 'slide' column, or a folder of patches."
+            help="Whole slides or plain images, a table with a 'slide' column, or a study folder."
         ),
     ],
-    out: ReportFolder,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="The folder for the report, its tables and the patches. A study folder needs none."
+        ),
+    ] = None,
     epidermis: Epidermis = None,
     mpp: Mpp = None,
     model: ModelFolder = None,
@@ -97,22 +102,23 @@ def describe(
     prune: Prune = False,
     workers: Workers = 1,
     edits: Annotated[
-        bool, typer.Option(help="Draw the sliders' pictures for a few patches of each slide.")
+        bool, typer.Option(help="Draw the sliders' pictures for the worst place of each slide.")
     ] = True,
 ) -> None:
     """Caption slides along their epidermis, and write report.html, tables and GeoJSON for QuPath."""
     settings = patch_settings(locals())
     sc.describe(slides, out, epidermis, mpp, model, settings, prune, workers, edits)
-    _print_summary(out, model)
+    _print_summary(out or slides[0])
 
 
-def _print_summary(out: Path, model: str | None) -> None:
+def _print_summary(out: Path) -> None:
     from skincaption.data.tables import read_table
+    from skincaption.study.folder import Study
 
     summary = read_table(out / "summary.csv", "slide")
     if 0 < summary["slide"].nunique() <= _MOST_PRINTED_SLIDES:
         print(summary.set_index(["slide", "layer", "finding"]).to_string(), end="\n\n")
-    progress.note(sc.load(model).notice)
+    progress.note(Study(out / "manifest.csv").notice)
     print(out / "report.html")
 
 
@@ -373,13 +379,16 @@ def label(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
     vocabulary: Annotated[
-        Path | None, typer.Option(help="A vocabulary file. Default: the model's vocabulary.")
+        Path | None, typer.Option(help="A vocabulary file. Default: the folder's, or the model's.")
+    ] = None,
+    rater: Annotated[
+        str | None, typer.Option(help="Your name, to keep your findings apart from other raters'.")
     ] = None,
 ) -> None:
     """Caption patches on a local page, with the tissue in view. Each change is saved to the manifest."""
     from skincaption.study.label import label as serve
 
-    with serve(folder, model, port, browser, vocabulary) as page, suppress(KeyboardInterrupt):
+    with serve(folder, model, port, browser, vocabulary, rater) as page, suppress(KeyboardInterrupt):
         print(page.address, flush=True)
         progress.note("Open that address. Each change is saved at once; Ctrl+C ends.")
         page.wait()

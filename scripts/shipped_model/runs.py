@@ -7,7 +7,7 @@ import manifests
 import pandas as pd
 
 import skincaption as sc
-from skincaption.data.framing import framing_of
+from skincaption.data.manifest import framing_of
 from skincaption.data.tables import read_table
 from skincaption.settings.config import resolve_settings
 from skincaption.stages import linked

@@ -68,3 +68,9 @@ def write_text(path: Path, text: str) -> None:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def version(path: Path) -> tuple[int, int, int]:
+    """Changes whenever the file is saved."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

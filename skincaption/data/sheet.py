@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -35,6 +36,14 @@ class Sheet:
         if self._rows is None:
             self._rows = tables.under_header(self._path, self._cells, self._width)
         return self._rows
+
+    def records(self) -> dict[int, dict[str, str]]:
+        """`rows`, by number."""
+        names, cells = list(self.rows), self.rows.to_numpy(object).tolist()
+        return {
+            number: dict(zip(names, row, strict=True))
+            for number, row in zip(self.rows.index, cells, strict=True)
+        }
 
     @property
     def is_changed(self) -> bool:
@@ -128,12 +137,12 @@ def editing(path: files.PathLike, key: str = "image") -> Iterator[Sheet]:
     try:
         files.refuse_read_only(path)
         with lock_for(path):
-            before = _version(path)
+            before = files.version(path)
             yield (sheet := Sheet(path, key))
             if sheet.is_changed:
                 with files.rewriting(path) as scratch:
                     sheet.write(scratch)
-                    if _version(path) != before:
+                    if files.version(path) != before:
                         raise InputError(f"Another program saved {path} just now. Try again.")
     except OSError as error:
         raise InputError(f"Cannot change {error.filename or path}: {error.strerror}.") from error
@@ -142,9 +151,7 @@ def editing(path: files.PathLike, key: str = "image") -> Iterator[Sheet]:
 def lock_for(path: Path) -> FileLock:
     """The lock of a table, by whichever link it is reached. The thread that holds it may take it again."""
     target = path.resolve()
-    return FileLock(target.with_name(f".{target.stem}.lock"), is_singleton=True)
-
-
-def _version(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    lock = target.with_name(f".{target.stem}.lock")
+    if lock.exists() and not os.access(lock, os.W_OK):  # another user left it, for themselves alone
+        lock.unlink(missing_ok=True)
+    return FileLock(lock, is_singleton=True, mode=0o666)

@@ -1,6 +1,9 @@
 """Training, validation and test splits that never part a patient or a slide."""
 
 import hashlib
+import re
+import unicodedata
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -16,6 +19,21 @@ _OTHER_NAMES = {
     "dev": "validation",
     "testing": "test",
 }
+_PATIENT_HEADING = re.compile(
+    r"(patient|subject|participant|donor)[_-]?(id|no|number)?|case[_-]?(id|no|number)"
+)
+
+
+def id_key(identifier: str) -> str:
+    """The same for every spelling of an id: P01, p 01, P-01 and P1."""
+    words = re.findall(r"\d+|[^\W\d_]+", unicodedata.normalize("NFKC", identifier).casefold())
+    return " ".join(word.lstrip("0") or "0" for word in words) or identifier
+
+
+def patient_heading(columns: Collection[str]) -> str | None:
+    """The column that names patients, where none is headed `patient`. A patient may have several cases."""
+    found = sorted(filter(_PATIENT_HEADING.fullmatch, columns), key=lambda name: name.startswith("case"))
+    return found[0] if found and "patient" not in columns else None
 
 
 def split_name(text: str) -> str:
@@ -23,18 +41,21 @@ def split_name(text: str) -> str:
 
 
 def independent_groups(rows: pd.DataFrame) -> pd.Series:
-    """For each row, the name of its group: the rows joined by a patient, a slide, a scan or identical files."""
+    """For each row, its group's name. A patient, a slide, a block, a scan or an identical file joins rows."""
     links = [
-        pd.Series(f"{column} " + rows[column].str.casefold()).where(rows[column] != "")
-        for column in ("patient", "slide", "digest", "scan")
-        if column in rows
+        (f"{column} " + rows[column].map(id_key).astype(str)).where(rows[column] != "")
+        for column in ("patient", "slide", "digest", "block", "scan")
     ]
     joined = pd.concat([link.reset_index(drop=True) for link in links]).dropna()
     keys, names = pd.factorize(joined)
     size = len(rows) + len(names)
     graph = coo_array((np.ones(len(keys)), (joined.index, keys + len(rows))), shape=(size, size))
     component = connected_components(graph, directed=False)[1][: len(rows)]
-    return links[0].fillna(links[1]).fillna(links[2]).groupby(component).transform("min")
+    patient, slide, file = (
+        (f"{column} " + rows[column].str.casefold()).where(rows[column] != "")
+        for column in ("patient", "slide", "digest")
+    )
+    return patient.fillna(slide).fillna(file).groupby(component).transform("min")
 
 
 def assign_splits(groups: pd.Series, seed: int, shares: tuple[float, ...] = SHARES) -> pd.Series:

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
@@ -22,6 +23,7 @@ _HEADER_SEARCH_ROWS = 50
 # A leading apostrophe prevents that.
 _FORMULA = re.compile(r"(?!'*-[\d.]+\Z)'*[=+\-@\t\r]")
 _ID_HEADING = re.compile(r"(?=.)(image|img|figure|roco)?_?(file)?_?(id|name|path)?")
+_ID_SUFFIX = "(s|_?(id|name|file|filename|path))"
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 
 
@@ -53,11 +55,17 @@ def read_table(path: Path, key: str = "image") -> pd.DataFrame:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Write CSV that Excel opens as UTF-8 and `read_table` reads back unchanged."""
-    safe = table.map(lambda cell: guarded(cell) if isinstance(cell, str) else cell)
-    is_ascii = (text := safe.to_csv(index=False, lineterminator="\n")).isascii()
     with rewriting(path) as scratch:
-        scratch.write_text(text, encoding="utf-8" if is_ascii else "utf-8-sig", newline="")
+        scratch.write_bytes(table_bytes(table))
+
+
+def table_bytes(table: pd.DataFrame) -> bytes:
+    """CSV that Excel opens as UTF-8 and `read_table` reads back unchanged."""
+    safe = table.apply(lambda column: column if is_numeric_dtype(column) else column.map(_guarded_cell))
+    text = safe.set_axis([guarded(str(name)) for name in table], axis=1).to_csv(
+        index=False, lineterminator="\n"
+    )
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
 
 
 def read_caption_lines(path: Path, faults: list[str] | None = None) -> pd.DataFrame:
@@ -105,6 +113,9 @@ def read_cells(path: Path, key: str) -> Cells:
             sheets = _delimited(path, key)
     found = [Cells(rows, header, source) for rows, source in sheets if (header := _header_number(rows, key))]
     if not found:
+        top = (row for rows, _ in sheets for row in rows[:_HEADER_SEARCH_ROWS])
+        if near := [cell for row in top for cell in row if re.fullmatch(f"{key}{_ID_SUFFIX}", heading(cell))]:
+            raise InputError(f"{path} has no column headed '{key}'. Rename '{near[0]}' to that.")
         raise InputError(
             f"{path} has no column headed '{key}'. Add a header row, and separate columns by commas, "
             "semicolons or tabs."
@@ -115,7 +126,7 @@ def read_cells(path: Path, key: str) -> Cells:
 
 
 def column_places(path: Path, cells: Cells) -> dict[str, int]:
-    header = [heading(cell) for cell in cells.rows[cells.header - 1]]
+    header = [heading(unguarded(cell)) for cell in cells.rows[cells.header - 1]]
     places = {name: place for place, name in enumerate(header) if name}
     if repeated := [name for place, name in enumerate(header) if name and places[name] != place]:
         raise InputError(f"{path} has two columns headed '{repeated[0]}'. Rename one.")
@@ -157,6 +168,10 @@ def guarded(text: str) -> str:
     return f"'{text}" if is_formula else text
 
 
+def _guarded_cell(cell: object) -> object:
+    return guarded(cell) if isinstance(cell, str) else cell
+
+
 def unguarded(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -173,7 +188,7 @@ def _delimited(path: Path, key: str) -> list[tuple[list[list[str]], Delimited]]:
     lines = list(io.StringIO(text.removeprefix("\ufeff"), newline=""))
     for delimiter in ",;\t":
         cells = (cell for line in islice(lines, _HEADER_SEARCH_ROWS) for cell in line.split(delimiter))
-        if key in (heading(cell.strip(' "\r\n')) for cell in cells):
+        if any(re.fullmatch(f"{key}({_ID_SUFFIX})?", heading(cell.strip(' "\r\n'))) for cell in cells):
             rows, records = zip(*_rows(path, lines, delimiter), strict=True)
             return [(list(rows), Delimited(list(records), delimiter, text.startswith("\ufeff")))]
     return []

@@ -74,7 +74,8 @@ def check_span(path: Path, cells: int, max_cells: int) -> None:
 def write_cells(path: Path, sheet: Worksheet, texts: Mapping[int, Mapping[int, str]], out: Path) -> None:
     """Copy the workbook to `out` with `texts`, by row and column from 1, in `sheet`.
 
-    Saving through openpyxl would drop charts and the values of all formulas, so the sheet's XML is edited.
+    The sheet's XML is edited, because openpyxl saves formulas without their values: a `patient` column that is
+    looked up from another sheet would read as empty from then on.
     """
     from lxml import etree
 

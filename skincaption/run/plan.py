@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.data.framing import framing_warnings
-from skincaption.data.manifest import Manifest, listed
+from skincaption.data.manifest import Manifest, framing_warnings, listed
 from skincaption.model import Model
 from skincaption.run.request import Request
 from skincaption.settings.config import Settings

@@ -11,8 +11,7 @@ import tensorflow as tf
 from skincaption import __version__
 from skincaption.core import progress
 from skincaption.core.errors import InputError, TrainingError
-from skincaption.data.framing import framing_of
-from skincaption.data.manifest import Manifest
+from skincaption.data.manifest import Manifest, framing_of
 from skincaption.data.tables import write_table
 from skincaption.run.folder import LEARNT_FROM, RunFolder, stage_inputs
 from skincaption.run.plan import Plan, plan, refuse_missing_parents, stages_to

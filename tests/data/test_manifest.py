@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -101,7 +103,7 @@ def test_risks_and_typos_are_warnings_and_the_text_stays_usable(manifest, capsys
     assert counts.loc["epidermis", "mild dysplasia"].tolist() == [2, 0, 0]
     warnings = capsys.readouterr().err
     assert "row 4: 'mild displasia' is no epidermis finding; the nearest is 'mild dysplasia'" in warnings
-    assert "'patient_id' is not used; rename it 'patient'" in warnings
+    assert "'patient_id' is taken for 'patient'" in warnings
     assert "rows 2, 4: identical files in different splits" in warnings
     assert list(read_manifest(path).clean_captions) == [CAPTION, CAPTION, typo]
 
@@ -116,7 +118,35 @@ def test_a_column_for_each_layer_stands_for_a_caption(manifest):
         )
     )
     assert list(read.rows["caption"]) == [CAPTION, "The dermis appears normal.", ""]
-    assert "the nearest to 'mild displasia' is 'mild dysplasia'" in read.warnings[0]
+    assert re.search("holds 'mild displasia'.* the nearest is 'mild dysplasia'", read.warnings[0])
+
+
+@pytest.mark.parametrize("cell", ["mild dysplasia; severe dysplasia", "normal. Possibly severe dysplasia"])
+def test_two_findings_in_a_cell_are_named_and_neither_is_used(manifest, cell):
+    read = read_manifest(manifest("image,slide,epidermis", f"in/0.png,s,{cell}"))
+    assert read.findings.loc[2, "epidermis"] == ""
+    assert f"'{cell}', which is not one finding" in read.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("column", "ids"),
+    [
+        ("patient", ["P01", "P 01", "p-1", "P02"]),
+        ("slide", ["007", "7", "7", "70"]),
+        ("block", ["17-0412-A", "17-0412 a", "17-0412-A", "18-1-A"]),
+        ("Subject ID", ["7", "7", "7", "8"]),
+    ],
+)
+def test_one_skin_is_one_group_however_its_ids_are_spelt(manifest, column, ids):
+    lines = [f"in/{n}.png,{one}" for n, one in enumerate(ids)]
+    assert list(pd.factorize(read_manifest(manifest(f"image,{column}", *lines)).rows["group"])[0]) == [
+        0,
+        0,
+        0,
+        1,
+    ]
+    with pytest.raises(sc.InputError, match="give it one split"):
+        read_manifest(manifest(f"image,{column},split", f"{lines[0]},train", f"{lines[1]},test"))
 
 
 def test_a_typed_caption_wins_over_a_column_with_a_warning(manifest):
@@ -133,8 +163,8 @@ def test_a_description_is_corrected_in_its_caption_or_in_its_columns(manifest):
         for n, (caption, grade) in enumerate(edits)
     ]
     read = read_manifest(manifest("image,slide,caption,model_caption,keratin,epidermis,dermis", *lines))
-    assert list(read.rows["caption"]) == [CAPTION, severe, severe, severe, ""]
-    assert not read.warnings
+    assert list(read.rows["caption"]) == ["", severe, "The epidermis shows severe dysplasia.", severe, ""]
+    assert read.warnings[0].startswith("rows 2, 6: only a model has captioned these")
 
 
 def test_rejected_rows_are_left_out_and_counted(manifest):

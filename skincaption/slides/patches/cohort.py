@@ -1,5 +1,6 @@
 """The slides of a job, from paths and from tables of slides, each with its own scale and annotation."""
 
+import glob
 import os
 import re
 import unicodedata
@@ -14,12 +15,16 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data import workbooks
 from skincaption.data.manifest import listed
+from skincaption.data.splits import patient_heading
 from skincaption.data.tables import read_table
+from skincaption.slides.epidermis import annotations
 from skincaption.slides.reading.reader import check_mpp
-from skincaption.slides.reading.slide_files import slide_files
+from skincaption.slides.reading.slide_files import slide_files, slide_stem
 
 SERIAL = "serial_sections"
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES)
+_NO_SLIDES = (*_TABLE_SUFFIXES, *annotations.SUFFIXES)
+_TOTAL = re.compile(r"(grand |sub)?(total|sum|mean|average)s?\b[^./]*", re.IGNORECASE)
 _ANSWERS = {"": "", **dict.fromkeys(("yes", "y", "true", "1"), "yes")}
 _ANSWERS |= dict.fromkeys(("no", "n", "false", "0"), "no")
 _MICRONS = re.compile(r"(\d*[.,]?\d+(?:e[-+]?\d+)?)\s*(?:[uμ]m(?:/(?:px|pixel))?)?")
@@ -29,7 +34,7 @@ _MISSING = re.compile(r"NA|N/A|n/a|NaN|nan|-|\?|#N/A|#[A-Z/0]+[!?]")
 
 @dataclass(frozen=True)
 class Entry:
-    """One slide. `typed` is its path as it was given, and `columns` the rest of its row in a table."""
+    """One slide. `typed` is its path as it was given. `mpp` and `columns` are from its row in `table`."""
 
     path: Path
     stem: str
@@ -37,18 +42,18 @@ class Entry:
     mpp: float | None
     epidermis: Path | None
     columns: dict[str, str] = field(default_factory=dict)
+    table: Path | None = None
 
 
 def as_paths(slides: PathLike | Iterable[PathLike]) -> list[Path]:
     return [Path(one) for one in ([slides] if isinstance(slides, str | os.PathLike) else slides)]
 
 
-def read_cohort(paths: list[Path], epidermis: PathLike | None, mpp: float | None) -> list[Entry]:
-    """In order. `epidermis` and `mpp` serve every slide that has none of its own."""
-    check_mpp(mpp)
-    annotations = None if epidermis is None else Path(epidermis)
-    if annotations is not None and not annotations.exists():
-        raise InputError(f"{annotations} does not exist. Check the path.")
+def read_cohort(paths: list[Path], epidermis: PathLike | None) -> list[Entry]:
+    """In order. `epidermis` serves every slide that has no annotation of its own."""
+    marks = None if epidermis is None else Path(epidermis)
+    if marks is not None and not marks.exists():
+        raise InputError(f"{marks} does not exist. Check the path.")
     entries: list[Entry] = []
     for are_tables, same in groupby(paths, lambda path: path.suffix.lower() in _TABLE_SUFFIXES):
         if are_tables:
@@ -58,16 +63,16 @@ def read_cohort(paths: list[Path], epidermis: PathLike | None, mpp: float | None
     if not entries:
         raise InputError("No slides were given.")
     unmarked = sum(entry.epidermis is None for entry in entries)
-    if annotations is not None and not annotations.is_dir() and unmarked > 1:
+    if marks is not None and not marks.is_dir() and unmarked > 1:
         raise InputError(
-            f"{annotations} can mark only one slide, but {unmarked} were given. "
+            f"{marks} can mark only one slide, but {unmarked} were given. "
             "Give a folder with a file named after each slide."
         )
-    return [replace(one, mpp=one.mpp or mpp, epidermis=one.epidermis or annotations) for one in entries]
+    return [replace(one, epidermis=one.epidermis or marks) for one in entries]
 
 
 def tidied(identifier: str) -> str:
-    """Ids that look alike must not become two patients. Compare them without case, too."""
+    """With plain spaces, and empty if it only says that the value is missing."""
     tidy = " ".join(unicodedata.normalize("NFKC", identifier).split())
     return "" if _MISSING.fullmatch(tidy) else tidy
 
@@ -78,16 +83,17 @@ def _read_table(path: Path) -> list[Entry]:
         raise InputError(f"{path} lists no slides. Add one row for each under the header.")
     if {"image", "source_id"} <= set(table):
         raise InputError(f"{path} lists patches, not slides. To describe them, give its folder.")
+    if other := patient_heading(table):
+        progress.note(f"{path}: the column '{other}' is taken for 'patient'.")
+        table["patient"] = table[other]
     for name in (name for name in ("patient", "mpp", "block") if name not in table):
         for heading in (heading for heading in table if name in heading):
-            progress.note(
-                f"Warning: {path}: '{heading}' is only copied. Rename it '{name}' if it holds that."
-            )
+            progress.warn(f"{path}: '{heading}' is only copied. Rename it '{name}' if it holds that.")
 
     entries, faults, rows_of = [], [], defaultdict(list)
     for number, row in table.to_dict("index").items():
         try:
-            for entry in _entries(path.parent, row):
+            for entry in _entries(path, row):
                 entries.append(entry)
                 rows_of[entry.path.resolve()].append(number)
         except InputError as error:
@@ -102,20 +108,33 @@ def _read_table(path: Path) -> list[Entry]:
     return entries
 
 
-def _entries(folder: Path, row: dict[str, str]) -> Iterator[Entry]:
+def _entries(table: Path, row: dict[str, str]) -> Iterator[Entry]:
     """Only a folder of DICOM files can stand for several."""
     typed, annotation, scale = row.pop("slide"), row.pop("epidermis", ""), tidied(row.pop("mpp", ""))
     if not typed:
         raise InputError("no slide is named.")
     mpp = _microns(scale) if scale else None
-    epidermis = _located(folder, annotation) if tidied(annotation) else None
+    epidermis = _located(table.parent, annotation) if tidied(annotation) else None
     row |= {name: tidied(row[name]) for name in ("patient", "block") if name in row}
     if SERIAL in row:
         if (answer := _ANSWERS.get(tidied(row[SERIAL]).lower())) is None:
             raise InputError(f"{SERIAL} must be yes or no, not '{row[SERIAL][:40]}'.")
         row[SERIAL] = answer
-    for path, stem in slide_files([_located(folder, typed)]):
-        yield Entry(path, stem, typed, mpp, epidermis, row)
+    for path, stem in slide_files([_slide_file(table.parent, typed)]):
+        yield Entry(path, stem, typed, mpp, epidermis, row, table)
+
+
+def _slide_file(folder: Path, typed: str) -> Path:
+    """Other tools list slides by their ids, without an extension."""
+    if (path := _located(folder, typed)).exists():
+        return path
+    if _TOTAL.fullmatch(typed):
+        raise InputError(f"'{typed}' looks like a line of totals, and not a slide. Delete that row.")
+    named = sorted(path.parent.glob(f"{glob.escape(path.name)}.*"))
+    found = [one for one in named if slide_stem(one) == path.name and one.suffix.lower() not in _NO_SLIDES]
+    if len(found) > 1:
+        raise InputError(f"{typed} could be {' or '.join(one.name for one in found)}. Add its extension.")
+    return found[0] if found else path
 
 
 def _microns(cell: str) -> float:

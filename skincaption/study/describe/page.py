@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -14,15 +13,13 @@ from PIL import Image
 
 from skincaption.core import files
 from skincaption.data.images import data_url
-from skincaption.slides.patches.chart import Place, SlideChart
-from skincaption.slides.patches.maps import whole
-from skincaption.study import lengths
-from skincaption.study.cohort_tables import column_name
+from skincaption.slides.patches.chart import whole
+from skincaption.study.folder import APART, Patch, Slide, Study
+from skincaption.study.records import AMOUNTS, Pictures, Reading
+from skincaption.study.tables import column_name
 from skincaption.study.viewer import finding_colours, render, templates
 from skincaption.text.vocabulary import TissueLayer
 
-# The stops of each slider, in standard deviations.
-AMOUNTS = (-3, -1.5, 0, 1.5, 3)
 _SCRIPTS = ("findings.js", "plot.js", "lengths.js", "patch.js", "edits.js", "print.js", "page.js")
 _PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 600_000, 500
 # Past either, slides no longer share a page.
@@ -32,36 +29,6 @@ _SHOWN_PROBABILITY = 0.001
 _LONGEST_WEBP = 16383
 _GLOW = (255, 235, 0)
 _BRIGHTEST_ATTENTION = 5  # times the average
-
-Colours = Mapping[str, Mapping[str, str]]
-
-
-@dataclass
-class Reading:
-    """What a model says of one patch. Pictures are data URLs.
-
-    `edits` is a strip of frames and `edit_captions` has a caption for each: first the unedited patch, then
-    each concept at each of `AMOUNTS` but 0. `unsure` names the layers whose finding is not sure.
-    """
-
-    text: str
-    findings: dict[str, str]
-    probabilities: dict[str, dict[str, float]]
-    flag: str | None
-    image: str
-    attention: list[tuple[str, np.ndarray]] = field(default_factory=list)
-    scores: dict[str, float] = field(default_factory=dict)
-    edits: str | None = None
-    edit_captions: list[str] = field(default_factory=list)
-    unsure: tuple[str, ...] = ()
-
-    @property
-    def confidence(self) -> dict[str, float]:
-        return {
-            layer: self.probabilities[layer][finding]
-            for layer, finding in self.findings.items()
-            if layer in self.probabilities
-        }
 
 
 class PictureBudget:
@@ -74,52 +41,63 @@ class PictureBudget:
         return _within(picture, _SLIDE_BYTES)
 
     def patch(self, path: Path) -> str:
-        with Image.open(path) as picture:
+        with Image.open(path) if path.exists() else Image.new("RGB", (8, 8), "white") as picture:
             return _within(picture, 0.33 * self._each)
-
-    def edits(self, images: np.ndarray, shares: float) -> str:
-        """`shares` is the number of patches for each one that has edits."""
-        return _within(Image.fromarray(np.hstack(list(images))), 0.55 * self._each * shares)
-
-
-@dataclass(frozen=True)
-class Described:
-    """One patch: its row of the manifest, and what it is counted as in each layer."""
-
-    row: dict[str, Any]
-    reading: Reading
-    place: Place
-    counted: dict[str, str]
 
 
 def report_file(name: str) -> str:
     return f"reports/{name}.html"
 
 
-def write_page(
-    path: Path,
-    slide: dict[str, Any],
-    chart: SlideChart,
-    patches: Sequence[Described],
-    colours: Colours,
-    notice: str,
+def write_reports(
+    study: Study,
+    slides: Sequence[Slide],
+    table: pd.DataFrame,
+    summary: pd.DataFrame,
+    changed: Collection[str],
 ) -> None:
-    """`slide` has its name, picture, warnings and summary."""
+    """`report.html`, and the own page of each slide that has `changed`. `table` is slides.csv."""
+    shown = [slide for slide in slides if not slide.error]
+    for slide in (slide for slide in shown if slide.name in changed):
+        _write_page(study, slide, summary[summary["slide"] == slide.name])
+    if fit_on_one_page(reports := [study.path / report_file(slide.name) for slide in shown]):
+        join_pages(study.path / "report.html", reports, study.notice)
+    else:
+        write_index(study.path / "report.html", table, study.layers, study.notice)
+
+
+def _write_page(study: Study, slide: Slide, summary: pd.DataFrame) -> None:
     captions: dict[str, int] = {}
+    chart, budget, pictures = slide.chart, PictureBudget(len(slide.patches)), slide.pictures()
+    pieces = len(chart.sections_um)
+    added = [
+        f"the lengths here add up {pieces} pieces of tissue. For serial sections, use those in slides.csv."
+    ]
     drawn = {
+        "name": slide.name,
+        "picture": budget.slide(slide.picture()),
+        "warnings": slide.warnings + (added if slide.is_serial else []),
+        "summary": summary.to_dict("records"),
         "size": chart.size_um,
         "length": chart.length_um,
         "lines": [whole(line) for line in chart.lines],
-        "patches": [_patch(patch, captions) for patch in patches],
+        "gaps": [whole(gap.points) for gap in chart.gaps],
+        "patches": [
+            _patch(study, patch, pictures.get(patch.image, Pictures()), captions)
+            | {"image": budget.patch(study.path / patch.image)}
+            for patch in slide.patches
+        ],
     }
+    # The map's colours at first are those of the first graded layer.
+    layers = sorted(study.layers, key=lambda layer: not layer.graded)
     data = {
-        "slides": [slide | drawn],
-        "layers": [{"name": layer, "colours": shades} for layer, shades in colours.items()],
-        "concepts": list(patches[0].reading.scores),
+        "slides": [drawn],
+        "layers": [{"name": layer.name, "colours": finding_colours(layer) | APART} for layer in layers],
+        "concepts": study.concepts,
         "amounts": AMOUNTS,
         "captions": list(captions),
     }
-    _write(path, data | {"isInSubfolder": True}, notice)
+    _write(study.path / report_file(slide.name), data | {"isInSubfolder": True}, study.notice)
 
 
 def fit_on_one_page(reports: Sequence[Path]) -> bool:
@@ -141,33 +119,34 @@ def _write(path: Path, data: dict[str, Any], notice: str) -> None:
     files.write_text(path, render(__package__, _SCRIPTS, data, notice=notice))
 
 
-def _patch(patch: Described, captions: dict[str, int]) -> dict[str, Any]:
-    row, reading, place = patch.row, patch.reading, patch.place
+def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, int]) -> dict[str, Any]:
+    row, place = patch.row, patch.place
+    reading = patch.reading or Reading(text="", findings={}, probabilities={})
+    attention = [(sentence, np.array(weights)) for sentence, weights in pictures.attention]
     return {
         "file": row["image"],
-        "line": row["line"],
-        "angle": row["angle"],
+        "line": int(float(row["line"])),
+        "angle": float(row["angle"]),
         "along": round(place.along_um),
         "length": round(place.length_um, 1),
         "stretch": whole(place.stretch),
         "corners": place.corners.round(1).tolist(),
-        "text": reading.text,
-        "flag": row["flag"],
-        "unsure": reading.unsure,
-        "findings": reading.findings,
+        "text": patch.caption,
+        "flag": patch.flag,
+        "unsure": [layer for layer in reading.unsure if not patch.is_persons(layer)],
+        "findings": {layer: finding for layer, finding in patch.findings.items() if finding},
         "counted": patch.counted,
         "probabilities": {
             layer: [(name, round(share, 3)) for name, share in shares.items() if share >= _SHOWN_PROBABILITY]
             for layer, shares in reading.probabilities.items()
         },
-        "scores": [round(score, 2) for score in reading.scores.values()],
-        "image": reading.image,
+        "scores": [round(reading.scores.get(name, 0), 2) for name in study.concepts],
         "attention": [
             (sentence, data_url(_glow(weights), "png"), round(float(weights.max() / weights.mean()), 1))
-            for sentence, weights in reading.attention
+            for sentence, weights in attention
         ],
-        "edits": reading.edits,
-        "editCaptions": [captions.setdefault(text, len(captions)) for text in reading.edit_captions],
+        "edits": pictures.edits,
+        "editCaptions": [captions.setdefault(text, len(captions)) for text in pictures.edit_captions],
     }
 
 
@@ -197,7 +176,7 @@ def write_index(path: Path, slides: pd.DataFrame, layers: Sequence[TissueLayer],
     colours = {
         layer.name: {
             finding: colour
-            for finding, colour in (finding_colours(layer) | lengths.APART).items()
+            for finding, colour in (finding_colours(layer) | APART).items()
             if (column := f"{column_name(layer.name, finding)}_mm") in slides and slides[column].sum() > 0
         }
         for layer in layers

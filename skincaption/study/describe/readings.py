@@ -1,54 +1,159 @@
-"""All that a model says of each patch."""
+"""A model's reading of one slide. It writes that slide's own records and no table, so that it can run on any worker."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from skincaption.model import Model
-from skincaption.stages.batch import Batch
+from skincaption.core import progress
+from skincaption.core.errors import InputError, ModelError
+from skincaption.data.images import data_url
+from skincaption.model import Model, as_model
+from skincaption.slides.patches.chart import Place
+from skincaption.slides.patches.job import Cells, Cut, CutJob, as_cells
 from skincaption.stages.editing import edited
-from skincaption.study.describe.page import AMOUNTS, PictureBudget, Reading
+from skincaption.study.folder import flag_of
+from skincaption.study.records import AMOUNTS, Pictures, Reading, Readings, SlidePictures, reading_recipe
+from skincaption.text.vocabulary import TissueLayer
 
-# Each patch has some twenty edits, which take seconds if the prior draws their cells.
-_MOST_EDITED, _MOST_REPAINTED = 11, 3
+# Grades from this one on are high: for skin, moderate dysplasia and worse.
+_FIRST_HIGH_GRADE = 2
+# Threads do not share a model, because Keras builds networks on first use.
+_loaded = threading.local()
 
 
-def read_patches(
-    model: Model, paths: Sequence[Path], budget: PictureBudget, edits: bool
-) -> Iterator[Reading]:
-    """Pictures are compressed as they are made, so that a long epidermis does not fill the memory."""
-    places = iter(range(len(paths)))
-    count = min(_MOST_REPAINTED if "prior" in model.stages else _MOST_EDITED, len(paths))
-    to_edit = (
-        set((2 * np.arange(count) + 1) * len(paths) // (2 * count))
-        if edits and "features" in model.stages
-        else set()
-    )
+@dataclass(frozen=True)
+class ModelSource:
+    """`place` is the model itself or where it is kept. It is None if all has been read, and it is not at hand."""
+
+    place: Model | str | None
+    fingerprint: str
+
+    def load(self) -> Model:
+        """A worker keeps it for its next slide."""
+        if not isinstance(self.place, str):
+            return as_model(self.place)
+        if getattr(_loaded, "fingerprint", None) != self.fingerprint:
+            if (model := as_model(self.place)).fingerprint() != self.fingerprint:
+                raise ModelError(f"The model in {self.place} has changed since the job began. Run it again.")
+            _loaded.model, _loaded.fingerprint = model, self.fingerprint
+        return as_model(_loaded.model)
+
+
+@dataclass(frozen=True)
+class DescribeJob:
+    """Without `cutting`, the slide is cut already."""
+
+    cutting: CutJob | None
+    folder: Path
+    name: str
+    model: ModelSource
+    edits: bool
+
+    def __str__(self) -> str:
+        return str(self.cutting or self.name)
+
+    def __call__(self) -> None:
+        if self.cutting:
+            self.cutting()
+        if (cut := Cut.read(self.folder, self.name)) is None:
+            raise InputError(
+                f"The patches of {self} are not in {self.folder}. Every worker must share that folder."
+            )
+        recipe, done = reading_recipe(cut, self.model.fingerprint), Readings.read(self.folder, self.name)
+        if done and done.recipe == recipe:
+            progress.note(f"{self}: described already.")
+        else:
+            done = self._read(cut, recipe)
+        if self.edits and self.model.place and not done.has_edits:
+            self._draw_edits(done)
+
+    def _read(self, cut: Cut, recipe: str) -> Readings:
+        model, images = self.model.load(), [row["image"] for row in cut.rows]
+        if missing := [image for image in images if not (self.folder / image).is_file()]:
+            raise InputError(f"{self.folder} lacks {progress.first_few(missing, 3)}. Cut that slide again.")
+        readings, pictures = zip(*read_patches(model, [self.folder / image for image in images]), strict=True)
+        by_image = dict(zip(images, pictures, strict=True))
+        SlidePictures(name=self.name, recipe=recipe, rows=[], pictures=by_image).write(self.folder)
+        rows = [_cells(*one, model.layers) for one in zip(images, cut.chart.places, readings, strict=True)]
+        done = Readings(
+            name=self.name, recipe=recipe, rows=rows, readings=dict(zip(images, readings, strict=True))
+        )
+        done.write(self.folder)
+        return done
+
+    def _draw_edits(self, done: Readings) -> None:
+        """They are some twenty pictures, which take seconds, so only one patch of a slide has them."""
+        model, stored = self.model.load(), SlidePictures.read(self.folder, self.name)
+        if stored and "features" in model.stages and model.concept_names:
+            image = featured(done.readings, model.layers)
+            pictures = stored.pictures[image]
+            pictures.edits, pictures.edit_captions = _edits(model, self.folder / image)
+            stored.write(self.folder)
+        done.has_edits = True
+        done.write(self.folder)
+
+
+def read_patches(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Reading, Pictures]]:
     for batch in model.read(paths, "Describing"):
-        captions = batch.captions()
-        maps = batch.attention(captions) if "captioner" in model.stages else None
-        for index, (one, place) in enumerate(zip(captions, places, strict=False)):
-            picture = budget.patch(paths[place])
-            reading = Reading(one.text, one.findings, one.probabilities, one.flag, picture, unsure=one.unsure)
-            if maps is not None:
-                reading.attention = maps[index]
-            if model.concept_names:
-                reading.scores = {
-                    name: float(each.scores(batch.w[index])) for name, each in model.concepts.items()
-                }
-                if place in to_edit:
-                    _add_edits(model, reading, batch, index, budget, len(paths) / count)
-            yield reading
+        captions, scores = batch.captions(), batch.scores
+        maps = batch.attention(captions) if "captioner" in model.stages else [[]] * len(captions)
+        for index, one in enumerate(captions):
+            reading = Reading(
+                text=one.text,
+                findings=one.findings,
+                probabilities={
+                    layer: {finding: round(share, 4) for finding, share in shares.items() if share > 5e-5}
+                    | {one.findings[layer]: round(shares[one.findings[layer]], 4)}
+                    for layer, shares in one.probabilities.items()
+                    if layer in one.findings
+                },
+                flag=one.flag or "",
+                unsure=one.unsure,
+                scores={name: round(float(values[index]), 3) for name, values in scores.items()},
+            )
+            # Relative to its mean, so that two decimals are enough.
+            attention = [
+                (sentence, (grid / grid.mean()).astype(float).round(2).tolist())
+                for sentence, grid in maps[index]
+            ]
+            yield reading, Pictures(attention=attention)
 
 
-def _add_edits(
-    model: Model, reading: Reading, batch: Batch, index: int, budget: PictureBudget, shares: float
-) -> None:
-    """A patch's edits get the bytes of those patches that have none."""
+def featured(readings: Mapping[str, Reading], layers: Sequence[TissueLayer]) -> str:
+    """The image of the worst place: the unflagged patch that is likeliest to be of high grade."""
+    return max(
+        readings,
+        key=lambda image: (not readings[image].flag, high_grade_probability(readings[image], layers) or 0),
+    )
+
+
+def high_grade_probability(reading: Reading, layers: Sequence[TissueLayer]) -> float | None:
+    """In the first graded layer. None if the model gives no probabilities for one."""
+    for layer in (layer for layer in layers if layer.graded and layer.name in reading.probabilities):
+        high = list(layer.terms)[_FIRST_HIGH_GRADE:]
+        shares = reading.probabilities[layer.name]
+        return round(
+            sum(share for finding, share in shares.items() if layer.findings[finding][-1] in high), 3
+        )
+    return None
+
+
+def _cells(image: str, place: Place, reading: Reading, layers: Sequence[TissueLayer]) -> Cells:
+    cells = as_cells(image=image, length_um=round(place.length_um, 1), flag=flag_of(place, reading))
+    cells |= as_cells(unsure=" ".join(reading.unsure), **reading.confidences)
+    if (high_grade := high_grade_probability(reading, layers)) is not None:
+        cells |= as_cells(high_grade_probability=high_grade)
+    return cells | as_cells(**reading.scores) | as_cells(**reading.measurements)
+
+
+def _edits(model: Model, path: Path) -> tuple[str, list[str]]:
     moves = [
         amount * concept.direction for concept in model.concepts.values() for amount in AMOUNTS if amount
     ]
-    pictures, captions = edited(batch, index, np.array([0 * moves[0], *moves]))
-    reading.edits = budget.edits(pictures, shares)
-    reading.edit_captions = [caption.text for caption in captions or []]
+    pictures, captions = edited(next(model.read([path])), 0, np.array([0 * moves[0], *moves]))
+    strip = Image.fromarray(np.hstack(list(pictures)))
+    return data_url(strip, "jpeg", quality=80), [caption.text for caption in captions or []]

@@ -7,8 +7,7 @@ import pandas as pd
 
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data.framing import framing_warnings
-from skincaption.data.manifest import Manifest
+from skincaption.data.manifest import Manifest, framing_warnings
 from skincaption.data.splits import SPLITS, split_name
 from skincaption.metrics.agreement import FEWEST_GROUPS
 from skincaption.model import Model
@@ -105,8 +104,6 @@ def _was_trained_with(bundle: Bundle, rows: pd.DataFrame) -> bool:
 
 
 def cautions(manifest: Manifest, rows: pd.DataFrame) -> Iterator[str]:
-    if own := (rows["caption"].replace("", None) == rows.get("model_caption", "")).sum():
-        yield f"{own} captions are as `describe` wrote them; unless someone checked them, these figures flatter"
     captioned = rows[rows["caption"] != ""]
     if "labelled" in rows and (aided := (captioned["labelled"] == "with suggestions").sum()):
         yield (

@@ -26,6 +26,7 @@ def label(
     port: int | None = None,
     browser: bool = True,
     vocabulary: PathLike | None = None,
+    rater: str | None = None,
 ) -> LabelPage:
     """Serve a page for captioning patches, and return at once. The page saves each change to the manifest.
 
@@ -35,7 +36,8 @@ def label(
             the captions from `describe`.
         port: The port on 127.0.0.1. By default, the first free one from 8642.
         browser: Whether to open the page in the default browser.
-        vocabulary: A vocabulary file. By default, the model's vocabulary.
+        vocabulary: A vocabulary file. By default the folder's, with the findings of `model`. The folder keeps it.
+        rater: A name under which findings are kept apart from other raters', and hidden from them.
 
     Returns:
         The running page. It has an `address`, and ends with `close()`, its `with` block or the program.
@@ -50,10 +52,16 @@ def label(
     if path.is_dir() and not (path := path / "manifest.csv").exists():
         raise InputError(f"{folder} has no manifest.csv. Run `skincaption patches`, or name the manifest.")
     source = model_folder(model) if model is None or isinstance(model, str | os.PathLike) else model
-    known = as_model(source).vocabulary
-    manifest = LiveManifest(path, Vocabulary.load(vocabulary) if vocabulary else known)
+    manifest = LiveManifest(path, Vocabulary.load(vocabulary) if vocabulary else None, rater or "")
+    if model is not None and not vocabulary:
+        manifest.study.use(as_model(source).vocabulary, keeps_earlier=True)
     suggester = Suggester(manifest, source, prefers_recorded=model is None)
-    page = LabelPage(new_app(manifest, suggester), port, suggester.stop)
+
+    def stop() -> None:
+        suggester.stop()
+        manifest.close()
+
+    page = LabelPage(new_app(manifest, suggester), port, stop)
     if browser:
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[page.address], daemon=True).start()

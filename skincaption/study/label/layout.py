@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from skincaption.study.lengths import numbers
+from skincaption.study.folder import numbers
 from skincaption.text.vocabulary import TissueLayer
 
 _Points = list[tuple[FiniteFloat, FiniteFloat]]
@@ -24,7 +24,7 @@ class _Place(BaseModel):
 
 
 class _Map(BaseModel):
-    """What `slides.patches.maps` writes."""
+    """What `slides.patches.chart` writes."""
 
     format_version: Literal[1]
     picture: str

@@ -1,52 +1,112 @@
-"""The manifest as it is on disk now, whoever changed it last."""
+"""The manifest as it is on disk now, whoever changed it last, and a journal of the page's changes to it."""
 
-import hashlib
+import dataclasses
+import json
+import re
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import pandas as pd
 
 from skincaption.core import files, progress
 from skincaption.core.errors import InputError
-from skincaption.data.manifest import is_rejected
-from skincaption.data.sheet import Sheet, editing
-from skincaption.data.tables import read_table
-from skincaption.study.label.journal import Change, Journal, by_field
+from skincaption.data.findings import (
+    AIDED,
+    FREE_TEXT,
+    LABELLED,
+    NOTE,
+    REJECTED,
+    UNAIDED,
+    Findings,
+    Row,
+    RowForm,
+    Said,
+    is_yes,
+)
+from skincaption.data.manifest import cells_of
+from skincaption.data.sheet import Sheet, lock_for
+from skincaption.data.tables import heading
+from skincaption.slides.patches.job import digest
+from skincaption.study.folder import Slide, Study
 from skincaption.study.label.layout import in_order
-from skincaption.study.label.rows import FREE_TEXT, Label, RowForm, cells_of, unconfirmed
-from skincaption.study.label.summary import renew_summary
+from skincaption.study.records import FACTS_FILE
+from skincaption.study.tables import publish, write_tables
 from skincaption.text.vocabulary import Vocabulary
 
 MAX_ROWS = 100_000
+MAX_TEXT = 4000
+# Reports take seconds to draw, so they wait for a pause in the labelling.
+_PAUSE_S = 2.0
+
+Label = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One field of one patch's label. `aided` says whether a suggestion was in view."""
+
+    image: str
+    field: str
+    was: str
+    now: str
+    aided: bool = False
+
+
+History = dict[tuple[str, str], list[Change]]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`rows` and `labels` are in the page's order, which `layout` stands for.
+    """The lists are in the order of `rows`, the page's, which `layout` stands for.
 
-    `overwritten` would put back what another program has undone. `unchecked` counts the rows that would train
-    on a caption from `describe`.
+    A label has this person's text for each of the form's `fields`. Where it has no finding, the tables count the
+    one in `recorded`. `disputes` has the raters' findings by layer, where they differ. `overwritten` would put
+    back what another program has undone. `unchecked` counts the rows that only a model has captioned.
     """
 
     version: str
     layout: str
     rows: pd.DataFrame
     labels: list[Label]
+    recorded: list[Findings]
+    disputes: list[dict[str, dict[str, str]]]
     overwritten: list[Change]
     unchecked: int
 
 
 class LiveManifest:
-    """Holds no state that a kill could lose. Rows go by their image, so the table may be sorted meanwhile."""
+    """Holds no state that a kill could lose. Rows go by their image, so the table may be sorted meanwhile.
 
-    def __init__(self, path: Path, vocabulary: Vocabulary) -> None:
-        self.path, self.vocabulary, self.form = path, vocabulary, RowForm(vocabulary)
-        self.images: frozenset[str] = frozenset()
-        self._journal, self._lock = Journal(path), threading.Lock()
-        self._latest = self._read()
+    A `rater` sees and changes only their own findings. Notes and rejections are everyone's.
+    """
+
+    def __init__(self, path: Path, vocabulary: Vocabulary | None = None, rater: str = "") -> None:
+        if rater and not re.fullmatch(r"[\w.-]{1,40}", heading(rater)):
+            raise InputError(
+                f"A rater's name has up to 40 letters, digits, spaces, '.' or '-'. Change '{rater[:60]}'."
+            )
+        self.path, self.rater = path, heading(rater)
+        self._checked(Sheet(path).rows)
         files.refuse_read_only(path)
+        self.study = Study(path)
+        if vocabulary:
+            self.study.use(vocabulary, keeps_earlier=False)
+        self.images: frozenset[str] = frozenset()
+        self._journal, self._lock = _Journal(path, self.rater), threading.Lock()
+        self._publishing: threading.Timer | None = None
+        self._latest = self._read()
+
+    @property
+    def form(self) -> RowForm:
+        return self.study.form
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.study.vocabulary
 
     def image_path(self, image: str) -> Path:
         return self.path.parent / image.replace("\\", "/")
@@ -60,57 +120,144 @@ class LiveManifest:
     def apply(self, changes: Sequence[Change]) -> list[Change]:
         """Save the changes, except where someone else has changed the same field. Those are returned, with
         `was` as it is now. Changes that have been saved already do no harm."""
-        with self._lock:
-            with editing(self.path) as sheet:
-                saved, refused = self._write(sheet, changes)
+        save = _Save()
+
+        def edit(sheet: Sheet) -> None:
+            self._checked(sheet.rows)
+            wanted, known = _by_field(changes), self._journal.read()
+            images = {image for image, _ in wanted}
+            for number, row in sheet.records().items():
+                if row["image"] in images:
+                    steps = {field: wanted.pop((row["image"], field), []) for field in self.form.fields}
+                    for column, text in self._changed(row, steps, known, save).items():
+                        sheet.set(number, column, text)
+            save.refused += [replace(steps[-1], was="") for steps in wanted.values()]
+
+        with self._lock, lock_for(self.path):
+            slides = self.study.renew_manifest(edit)
             try:
-                self._journal.add(saved)
-                self._latest = self._read()
-                renew_summary(self.path, self._latest.rows, self._latest.labels, self.form, self.vocabulary)
+                self._journal.add(save)
+                if any(slide.cut for slide in slides):
+                    write_tables(self.study, slides)
             except (OSError, InputError) as error:
-                progress.note(f"Warning: the manifest is saved, but not the files beside it: {error}")
-        return refused
+                progress.warn(f"the manifest is saved, but not the files beside it: {error}")
+            self._latest = self._read(slides)
+        return save.refused
 
-    def _write(self, sheet: Sheet, changes: Sequence[Change]) -> tuple[list[Change], list[Change]]:
-        rows = self._checked(sheet.rows)
-        rows = rows[rows["image"].isin({change.image for change in changes})]
-        before = dict(zip(rows["image"], self.form.labels(rows), strict=True))
-        after = {image: dict(zip(self.form.fields, label, strict=True)) for image, label in before.items()}
-        saved, refused = [], []
-        for (image, field), steps in by_field(changes).items():
-            present = after.get(image, {}).get(field)
-            change = replace(steps[-1], was=present or "", now=steps[-1].now.strip())
-            if present in (change.now, *(step.was for step in steps)) and self.form.allows(field, change.now):
-                after[image][field] = change.now
-                # The journal has what will be read back, and a sentence of free text may be a finding.
-                saved.append(
-                    replace(change, now=self.form.split(change.now)[1]) if field == FREE_TEXT else change
-                )
+    def close(self) -> None:
+        """Bring the reports up to date."""
+        with self._lock:
+            if self._publishing:
+                self._publishing.cancel()
+        self._publish()
+
+    def _changed(
+        self, row: Row, steps: dict[str, list[Change]], known: "_Entries", save: "_Save"
+    ) -> dict[str, str]:
+        """The cells to write in one row. What becomes of each change is added to `save`."""
+        form, said, cells, is_aided = self.form, self.form.read(row), {}, False
+        before, label = _state(row, said), dict(zip(form.fields, self._label(row, said), strict=True))
+        for field, own in ((field, own) for field, own in steps.items() if own):
+            change = replace(own[-1], was=label[field], now=own[-1].now.strip())
+            # Undo may bring back text that was typed in a spreadsheet, and is no finding.
+            earlier = [step.was for step in known.history.get((change.image, field), [])]
+            is_allowed = field not in form.layers or change.now in (
+                "",
+                *form.layers[field].findings,
+                *earlier,
+            )
+            if not is_allowed or change.was not in (change.now, *(step.was for step in own)):
+                save.refused.append(change)
+                continue
+            # The journal has what will be read back, and a sentence of free text may be a finding.
+            save.changes.append(
+                replace(change, now=form.split(change.now)[1]) if field == FREE_TEXT else change
+            )
+            if change.now == change.was:
+                continue
+            is_aided |= change.aided
+            if field in (REJECTED, NOTE):
+                cells[field] = change.now
+            elif field == FREE_TEXT:
+                said.free_text = form.split(change.now)[1]
+                for layer, finding in form.stated(change.now).items():
+                    cells |= self._give(said, layer, finding)
             else:
-                refused.append(change)
-        aided = {change.image for change in saved if change.aided}
-        for number, row in rows.to_dict("index").items():
-            image = row["image"]
-            cells = self.form.cells(row, before[image], tuple(after[image].values()), image in aided)
-            for column, text in cells.items():
-                sheet.set(number, column, text)
-        return saved, refused
+                cells |= self._give(said, field, change.now)
+        if (after := _state(row, said)) == before:
+            return cells
+        save.states[before] = row.get(LABELLED, "") if row.get(LABELLED) in (AIDED, UNAIDED) else ""
+        how = AIDED if is_aided or row.get(LABELLED) == AIDED else UNAIDED
+        # Findings that are back as they were, as after Undo, were also given as they were then.
+        cells[LABELLED] = known.states.get(after, how) if said else ""
+        return cells | form.cells({**row, **cells}, said, row.get("model_caption", ""), {})
 
-    def _read(self) -> Snapshot:
-        version, rows = self._version(), self._checked(read_table(self.path))
-        rows = in_order(rows.assign(slide=cells_of(rows, "slide")))
-        labels, images = self.form.labels(rows), rows["image"].tolist()
-        layout = hashlib.sha256(repr((images, rows["slide"].tolist())).encode()).hexdigest()
+    def _give(self, said: Said, layer: str, finding: str) -> dict[str, str]:
+        """Change `said`, and return the rater's own cell."""
+        if not self.rater:
+            said.findings = {name: one for name, one in (said.findings | {layer: finding}).items() if one}
+            return {}
+        given = {
+            name: one for name, one in (said.raters.pop(layer, {}) | {self.rater: finding}).items() if one
+        }
+        said.raters |= {layer: given} if given else {}
+        return {f"{layer}_rater_{self.rater}": finding}
+
+    def _label(self, row: Row, said: Said) -> Label:
+        findings = said.of_rater(self.rater) if self.rater else said.agreed
+        rejected = row[REJECTED] if is_yes(row.get(REJECTED, "")) else ""
+        return (
+            *(findings.get(layer, "") for layer in self.form.layers),
+            rejected,
+            row.get(NOTE, ""),
+            said.free_text,
+        )
+
+    def _read(self, slides: list[Slide] | None = None) -> Snapshot:
+        version, sheet = self._version(), Sheet(self.path)
+        records, rows = sheet.records(), self._checked(sheet.rows)
+        slides = self.study.slides(records) if slides is None else slides
+        patches = {patch.typed["image"]: patch for slide in slides for patch in slide.patches}
+        rows = in_order(rows.assign(slide=cells_of(rows, "slide"))[cells_of(rows, "set_aside") == ""])
+        labels, recorded, disputes, unchecked = [], [], [], 0
+        for row in map(records.__getitem__, rows.index):
+            patch, by_model = patches.get(row["image"]), row.get("model_caption", "")
+            said = patch.said if patch else self.form.read(row)
+            labels.append(self._label(row, said))
+            if self.rater:
+                recorded.append(self.form.stated(by_model))
+            else:
+                standing = patch.findings if patch else self.form.standing(said, by_model, {})[0]
+                recorded.append(
+                    {name: one for name, one in standing.items() if one and name not in said.agreed}
+                )
+            disputes.append({} if self.rater else said.disputes)
+            unchecked += bool(by_model and not said and not is_yes(row.get(REJECTED, "")))
+        images = rows["image"].tolist()
         overwritten = list(self._overwritten(dict(zip(images, labels, strict=True))))
         self.images = frozenset(images)
-        return Snapshot(
-            version, layout, rows, labels, overwritten, int((unconfirmed(rows) & ~is_rejected(rows)).sum())
-        )
+        if slides:
+            self._publish_soon()
+        layout = digest(images, rows["slide"].tolist())
+        return Snapshot(version, layout, rows, labels, recorded, disputes, overwritten, unchecked)
+
+    def _publish_soon(self) -> None:
+        if self._publishing:
+            self._publishing.cancel()
+        self._publishing = threading.Timer(_PAUSE_S, self._publish)
+        self._publishing.start()
+
+    def _publish(self) -> None:
+        try:
+            if self.study.facts.members:
+                publish(self.study)
+        except (OSError, InputError) as error:
+            progress.warn(f"the manifest is saved, but not the reports beside it: {error}")
 
     def _overwritten(self, labels: dict[str, Label]) -> Iterator[Change]:
         """A field that is back at an earlier text. One with a new text was changed on purpose."""
-        for (image, field), steps in self._journal.history().items():
-            if image in labels and self.form.allows(field, steps[-1].now):
+        for (image, field), steps in self._journal.read().history.items():
+            if image in labels and field in self.form.fields:
                 present = labels[image][self.form.fields.index(field)]
                 if present != steps[-1].now and any(present == step.was for step in steps):
                     yield replace(steps[-1], was=present)
@@ -128,5 +275,73 @@ class LiveManifest:
         return rows
 
     def _version(self) -> str:
-        found = [path.stat() for path in (self.path, self._journal.path) if path.exists()]
-        return " ".join(f"{one.st_ino}-{one.st_size}-{one.st_mtime_ns}" for one in found)
+        return digest(
+            [
+                files.version(path)
+                for path in (self.path, self._journal.path, self.study.path / FACTS_FILE)
+                if path.exists()
+            ]
+        )[:16]
+
+
+@dataclass
+class _Save:
+    changes: list[Change] = dataclasses.field(default_factory=list)
+    refused: list[Change] = dataclasses.field(default_factory=list)
+    states: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclass
+class _Entries:
+    """`states` has what `labelled` said, for each state that a row's findings have been in."""
+
+    history: History
+    states: dict[str, str]
+
+
+class _Journal:
+    """A hidden file beside the manifest, with a line of JSON for each save.
+
+    It shows when a spreadsheet has saved an older copy over the page's changes.
+    """
+
+    def __init__(self, manifest: Path, rater: str) -> None:
+        self._manifest, self._rater = manifest.resolve(), rater
+        self.path = self._manifest.with_name(f".{self._manifest.name}.changes")
+
+    def add(self, save: _Save) -> None:
+        changes = list(map(astuple, save.changes))
+        line = json.dumps(
+            {"format_version": 1, "changes": changes, "rater": self._rater, "states": save.states}
+        )
+        # Replaced and not appended to, since the file may be another user's.
+        with files.replacing(self.path) as scratch:
+            scratch.write_bytes(self._content() + f"\n{line}".encode())
+            with suppress(OSError):
+                shutil.copymode(self._manifest, scratch)
+
+    def read(self) -> _Entries:
+        changes: list[Change] = []
+        states: dict[str, str] = {}
+        for line in self._content().splitlines():
+            with suppress(ValueError, KeyError, TypeError):  # a line that was cut short spoils no other
+                if (save := json.loads(line))["format_version"] == 1:
+                    is_own = save.get("rater", "") == self._rater
+                    saved = [Change(*change) for change in save["changes"]]
+                    changes += [one for one in saved if is_own or one.field in (REJECTED, NOTE, FREE_TEXT)]
+                    states |= save.get("states", {})
+        return _Entries(_by_field(changes), states)
+
+    def _content(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
+
+
+def _by_field(changes: Sequence[Change]) -> History:
+    history: History = {}
+    for change in changes:
+        history.setdefault((change.image, change.field), []).append(change)
+    return history
+
+
+def _state(row: Row, said: Said) -> str:
+    return digest(row["image"], json.dumps([said.findings, said.raters, said.free_text], sort_keys=True))[:16]

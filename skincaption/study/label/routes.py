@@ -13,10 +13,8 @@ from pydantic import BaseModel, ValidationError
 from skincaption.core import files
 from skincaption.core.errors import InputError
 from skincaption.data.images import read_image
-from skincaption.study.label.journal import Change
 from skincaption.study.label.layout import finding_keys, page_slides, slide_map
-from skincaption.study.label.manifest import LiveManifest, Snapshot
-from skincaption.study.label.rows import MAX_TEXT
+from skincaption.study.label.manifest import MAX_TEXT, Change, LiveManifest, Snapshot
 from skincaption.study.label.suggestions import Suggester
 from skincaption.study.viewer import finding_colours, render
 

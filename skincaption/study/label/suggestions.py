@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from skincaption.core.errors import InputError, ModelError
+from skincaption.data.findings import REJECTED, RowForm
 from skincaption.data.images import read_image
+from skincaption.data.manifest import cells_of
+from skincaption.study.folder import numbers
 from skincaption.study.label.manifest import LiveManifest, Snapshot
-from skincaption.study.label.rows import REJECTED, RowForm, cells_of
-from skincaption.study.lengths import numbers
 from skincaption.text.vocabulary import TissueLayer
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from skincaption.core.errors import InputError
 from skincaption.slides import PatchSettings
 from skincaption.slides.epidermis import annotations
 from skincaption.slides.epidermis.annotations import read_annotation
-from skincaption.slides.patches.overlay import draw_overlay
-from skincaption.slides.patches.survey import survey
+from skincaption.slides.patches.chart import draw_overlay
+from skincaption.slides.patches.cutting import survey
 from skincaption.slides.reading import pyramids
 
 EXAMPLES = Path(__file__).parents[3] / "data_specs/examples"

@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw, ImageOps
 
 from skincaption.core.errors import InputError
 from skincaption.slides import PatchSettings
+from skincaption.slides.patches.cutting import survey
 from skincaption.slides.patches.placement import COVERED
-from skincaption.slides.patches.survey import survey
 from skincaption.synthetic.sections import SyntheticSection
 
 STAINS = {

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from skincaption.core.errors import InputError
+from skincaption.data.manifest import read_manifest
 from skincaption.data.sheet import editing
 from skincaption.data.tables import read_table
 from skincaption.slides import PatchSettings, extract_patches
@@ -47,12 +48,12 @@ def test_a_table_is_read_as_people_save_it(tmp_path):
         "Our study\n\nSlide;MPP;Patient;Serial sections\nin\\a.svs;0,5;  P  1;TRUE\nb.svs;0.25 µm;NA;n\nc.svs;;007;\n",
         encoding="utf-8-sig",
     )
-    entries = read_cohort([table], None, 2)
+    entries = read_cohort([table], None)
     assert [one.path for one in entries] == [tmp_path / name for name in ("in/a.svs", "b.svs", "c.svs")]
     assert [(one.mpp, *one.columns.values()) for one in entries] == [
         (0.5, "P 1", "yes"),
         (0.25, "", "no"),
-        (2, "007", ""),
+        (None, "007", ""),
     ]
 
 
@@ -66,13 +67,57 @@ def test_a_table_is_read_as_people_save_it(tmp_path):
         ("slide,serial_sections\na.svs,3", "must be yes or no"),
         ("slide,patient\n", "lists no slides"),
         ("file\na.svs", "no column headed 'slide'"),
+        ("case_id,slide_id\nP1,a.svs", "Rename 'slide_id'"),
+        ("slide,n\na.svs,3\nTotal,3", "row 3: 'Total' looks like a line of totals"),
         ("image,slide,source_id\na.png,a,f0", "lists patches, not slides"),
     ],
 )
 def test_a_faulty_table_is_explained(text, message, tmp_path):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        read_cohort([tmp_path / "t.csv"], None, None)
+        read_cohort([tmp_path / "t.csv"], None)
+
+
+def test_ids_find_their_files_and_a_subject_is_a_patient(table, tmp_path):
+    shutil.copy(tmp_path / "a.geojson", tmp_path / "in")
+    table.write_text("slide,Subject ID\nin/a,7\n")
+    (entry,) = read_cohort([table], None)
+    assert (entry.path.name, entry.columns["patient"]) == ("a.tiff", "7")
+    (tmp_path / "in/a.svs").touch()
+    with pytest.raises(InputError, match=r"could be a\.svs or a\.tiff"):
+        read_cohort([table], None)
+
+
+def test_the_table_corrects_and_empties_a_patient_after_a_slide_was_cut_alone(cut, table, tmp_path):
+    cut()
+    alone = extract_patches(tmp_path / "in/b.tiff", tmp_path / "out", settings=PatchSettings(size=16))
+    assert set(alone["patient"]) == {"P2"}
+    for patient in ("P1", ""):
+        table.write_text(TABLE.replace("P2", patient))
+        assert set(cut().query("slide == 'b'")["patient"]) == {patient}
+        assert list(read_table(tmp_path / "out/slides.csv", "slide")["patient"]) == ["P1", patient]
+
+
+def test_one_skin_is_counted_once(cut, table, tmp_path, capsys):
+    def counted():
+        return list(read_table(tmp_path / "out/slides.csv", "slide").query("error == ''")["slide"])
+
+    cut()
+    with editing(tmp_path / "out/manifest.csv") as sheet:
+        sheet.set(2, "caption", "Mine")
+    scan = tmp_path / "in/a.tiff"
+    scan.write_bytes(scan.read_bytes() + b"scanned again")
+    again = cut()["slide"].min()
+    assert counted() == ["b", again] and "taken for a new scan of a" in capsys.readouterr().err
+    assert set(read_manifest(tmp_path / "out/manifest.csv").rows["slide"]) == {"b", again}
+    assert read_table(tmp_path / "out/manifest.csv").loc[2, "caption"] == "Mine"
+
+    shutil.copy(tmp_path / "in/b.tiff", tmp_path / "in/c.tiff")
+    table.write_text(TABLE + "in/c.tiff,P3,b.geojson,\n")
+    with pytest.raises(InputError, match=r"c\.tiff is a copy of .*b\.tiff"):
+        cut()
+    table.write_text("slide,epidermis\nin/c.tiff,b.geojson\n")
+    assert set(cut()["slide"]) == {"b"} and counted() == ["b"]
 
 
 def test_a_rerun_cuts_only_what_has_changed(cut, opened, tmp_path):
@@ -95,7 +140,7 @@ def test_a_kill_loses_only_the_slide_in_hand(cut, opened, tmp_path, monkeypatch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(job, "draw_overlay", killed)
-        patch.setattr("skincaption.slides.patches.folder.PatchFolder.save", lambda _: None)  # no last words
+        patch.setattr("skincaption.study.folder.Study.renew_manifest", lambda _: [])  # no last words
         cut()
     resumed = cut()
     assert opened == ["a", "b", "b"]
@@ -113,7 +158,7 @@ def test_a_corrected_table_corrects_the_patient_unless_one_was_typed(cut, table,
     saved = read_table(manifest)
     assert first["image"][0] in set(saved["image"])
     assert set(zip(saved["slide"], saved["patient"], strict=True)) == {("a", "P8"), ("b", "Typed")}
-    assert "b keeps the patient that was typed" in capsys.readouterr().err
+    assert "b: it keeps the patient that was typed" in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
 from skincaption.slides import PatchSettings
-from skincaption.slides.patches.survey import survey
+from skincaption.slides.patches.cutting import survey
 from skincaption.synthetic.sections import SyntheticSection
 
 ON_LINE = PatchSettings(anchor="line", headroom=0.5, min_focus=0)

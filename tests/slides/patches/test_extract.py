@@ -54,13 +54,13 @@ def test_what_is_written(slide, extract, out, capsys):
 def test_doubtful_patches_are_marked_and_counted(slide, extract, monkeypatch, capsys):
     def doubting(*arguments):
         for one in place(*arguments):
-            yield replace(one, section=2, confidence=0.456, is_doubtful=one.position_um < 600)
+            yield replace(one, confidence=0.456, is_doubtful=one.position_um < 600)
 
-    monkeypatch.setattr("skincaption.slides.patches.survey.place", doubting)
+    monkeypatch.setattr("skincaption.slides.patches.cutting.place", doubting)
     table = extract(slide, slide.with_suffix(".geojson"))
     is_early = table["position_um"] < 600
     assert list(table["doubtful"]) == ["yes" if early else "" for early in is_early]
-    assert (set(table["section"]), set(table["line_confidence"])) == ({2}, {0.46})
+    assert (set(table["section"]), set(table["line_confidence"])) == ({1}, {0.46})
     assert f"patches, {is_early.sum()} of them on doubtful" in capsys.readouterr().err
 
 
@@ -99,7 +99,7 @@ def test_two_slides_of_one_name_are_kept_apart(slide, picture, extract, out, tmp
 
 
 def test_a_folder_of_annotations_is_matched_by_name(slide, extract, tmp_path):
-    other = shutil.copy(slide, tmp_path / "other.tiff")
+    (other := tmp_path / "other.tiff").write_bytes(slide.read_bytes() + b"other")
     with pytest.raises(InputError, match="only one slide"):
         extract([slide, other], slide.with_suffix(".geojson"))
     with pytest.raises(InputError, match=r"(?s)1 of 2.*no annotation or mask for .*other\.tiff"):

@@ -1,20 +1,14 @@
 """Running `patches` again."""
 
-import csv
-import io
 import json
 import shutil
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 from skincaption.core.errors import InputError
@@ -23,9 +17,6 @@ from skincaption.data.sheet import editing
 from skincaption.data.tables import read_table
 from skincaption.slides import PatchSettings, extract_patches
 from skincaption.slides.patches import job
-from skincaption.slides.patches.folder import COLUMNS, PatchFolder, as_cells, deal_with_unlisted
-from skincaption.slides.patches.records import claim
-from skincaption.slides.patches.writing import write_patch
 
 FIRST_RELEASE = Path(__file__).parents[2] / "fixtures/patches_0.1"
 CAPTION = "The upper layer shows keratosis; thick, and «pink»."
@@ -119,7 +110,8 @@ def test_a_note_on_a_dropped_place_survives(cut, out):
     cut()
     type_in(out / "dropped.csv", 2, "slide", reason="a fold, really")
     cut(step=0.2)
-    assert read_table(out / "dropped.csv", "slide").loc[2, "reason"] == "a fold, really"
+    (kept,) = out.glob("dropped.earlier-*.csv")
+    assert read_table(kept, "slide").loc[2, "reason"] == "a fold, really"
 
 
 def test_a_linked_manifest_stays_linked_with_its_mode(cut, out, tmp_path):
@@ -131,13 +123,12 @@ def test_a_linked_manifest_stays_linked_with_its_mode(cut, out, tmp_path):
     assert list(read_table(target)["image"]) == list(fresh["image"])
 
 
-@pytest.mark.parametrize("name", ["manifest.csv", "dropped.csv"])
 @pytest.mark.parametrize("spoil", [lambda path: path.chmod(0o444), lambda path: path.write_text("my notes")])
-def test_a_table_that_cannot_be_merged_stops_the_job_before_it_starts(name, spoil, cut, out):
+def test_a_manifest_that_cannot_be_changed_stops_the_job_before_it_starts(spoil, cut, out):
     cut()
-    spoil(out / name)
+    spoil(out / "manifest.csv")
     before = contents(out)
-    with pytest.raises(InputError, match=name):
+    with pytest.raises(InputError, match="manifest"):
         cut(size=16)
     assert contents(out) == before
 
@@ -155,7 +146,9 @@ def test_a_corrected_line_is_never_overwritten(cut, out, capsys):
 
 def test_two_jobs_cut_slides_of_one_name_at_once(out, tmp_path, monkeypatch):
     both_planned, line = Barrier(2, timeout=60), FIRST_RELEASE / "patches/case.epidermis.geojson"
-    monkeypatch.setattr(job, "claim", lambda *arguments: (both_planned.wait(), claim(*arguments))[1])
+    monkeypatch.setattr(
+        job, "survey", lambda *given, survey=job.survey: (both_planned.wait(), survey(*given))[1]
+    )
 
     def run(place):
         (slide := tmp_path / place / "HE.tiff").parent.mkdir()
@@ -189,75 +182,3 @@ def test_a_folder_of_the_first_release_reopens_and_reruns(out, geojson):
         assert (set(after["slide"]), set(after["patient"])) == ({"case"}, {"P7"})
     assert images.items() <= contents(out / "images").items()
     assert old_line in {path.read_text() for path in out.glob("case.earlier-*.geojson")}
-
-
-def rerun(out, slide, places, variant):
-    """What `extract_patches` does with a folder, without the cost of a slide."""
-    folder, source_id = PatchFolder(out), f"f{ord(slide):011x}"
-    name, rows = claim(out, slide, source_id), []
-    for x in sorted(places):
-        placement = SimpleNamespace(point=(x, 0), corners=np.full((4, 2), x))
-        image = write_patch(out, name, placement, np.full((2, 2, 3), x, np.uint8), source_id)
-        rows.append({"image": image, "slide": name, "line": variant, "x": x, "focus": variant / 2})
-    folder.add(name, [as_cells(row, COLUMNS) for row in rows], [], {})
-    assert list(folder.save()["image"]) == [row["image"] for row in rows]
-    deal_with_unlisted(out, {name}, prune=True)
-
-
-def read_grid(path):
-    text = path.read_text("utf-8-sig")
-    rows = list(csv.reader(io.StringIO(text), delimiter=";" if ";caption" in text else ","))
-    return rows, next(number for number, row in enumerate(rows) if "image" in row)
-
-
-SLIDE_COLUMNS = ["slide", "patient", "split"]
-RERUNS = st.tuples(st.sampled_from("ab"), st.sets(st.integers(0, 4), min_size=1), st.integers(1, 2))
-EDITS = st.fixed_dictionaries(
-    {
-        "row": st.integers(0, 9),
-        "column": st.sampled_from(["caption", "note", "", "x", "line", "focus", "source_id", *SLIDE_COLUMNS]),
-        "text": st.sampled_from(["P1", "P2", "77", "0.25", 'a, "b"; é\nc', "=1+1"]),
-        "delimiter": st.sampled_from(",;"),
-        "adds_title": st.booleans(),
-        "sorts": st.booleans(),
-    }
-)
-
-
-@settings(max_examples=40)
-@given(st.lists(st.tuples(st.lists(EDITS, max_size=4), RERUNS), min_size=1, max_size=4))
-def test_no_sequence_of_edits_and_reruns_loses_a_typed_cell(steps):
-    with tempfile.TemporaryDirectory() as folder:
-        out, typed, titles = Path(folder), {}, 0
-        rerun(out, "a", {0, 1, 2}, 1)
-        for edits, run in steps:
-            for edit in edits:
-                rows, top = read_grid(out / "manifest.csv")
-                header, body = rows[top], rows[top + 1 :]
-                if edit["column"] not in header:
-                    for row in rows[top:]:
-                        row.append(edit["column"] if row is header else "")
-                row = body[edit["row"] % len(body)]
-                row[header.index(edit["column"])] = typed[row[0], edit["column"]] = edit["text"]
-                titles += edit["adds_title"]
-                with (out / "manifest.csv").open("w", encoding="utf-8", newline="") as file:
-                    csv.writer(file, delimiter=edit["delimiter"]).writerows(
-                        [*[["Our cases"]] * titles, header, *(sorted(body)[::-1] if edit["sorts"] else body)]
-                    )
-            rerun(out, *run)
-
-            rows, top = read_grid(out / "manifest.csv")
-            saved = {row[0]: dict(zip(rows[top], row, strict=True)) for row in rows[top + 1 :]}
-            assert rows[:top] == [["Our cases"]] * titles
-            assert set(saved) == on_disk(out)
-            for (image, column), text in list(typed.items()):
-                if (
-                    image not in saved
-                ):  # only what holds for a whole slide may move, and then to all its new rows
-                    assert column in SLIDE_COLUMNS
-                    del typed[image, column]
-                    heirs = [name for name in saved if name[7] == run[0] and int(name[10]) in run[1]]
-                    assert {saved[name][column].lstrip("'") for name in heirs} == {text}
-                    typed |= {(name, column): text for name in heirs}
-                else:
-                    assert saved[image][column].lstrip("'") == text

@@ -79,7 +79,8 @@ def test_a_rerun_skips_finished_slides_and_takes_up_a_changed_table(table, done,
     (changed := table.with_name("changed.csv")).write_text(table.read_text().replace("=P2", "P1"))
     (again / "reports/a.html").unlink()
     sc.describe(changed, again, model=micro, edits=False)
-    assert read == ["a"] and list(pd.read_csv(again / "patients.csv")["slides"]) == [2]
+    assert read == [] and (again / "reports/a.html").exists()
+    assert list(pd.read_csv(again / "patients.csv")["slides"]) == [2]
 
 
 def test_other_weights_are_not_taken_for_finished_work(table, again, read):
@@ -89,19 +90,13 @@ def test_other_weights_are_not_taken_for_finished_work(table, again, read):
     assert read == ["a", "b"]
 
 
-def test_the_users_tables_are_never_replaced(table, again, micro):
-    with pytest.raises(sc.InputError, match=r"slides\.csv was edited, or was not written"):
+def test_the_users_tables_are_never_replaced(table, done, again, micro):
+    with pytest.raises(sc.InputError, match=r"slides\.csv would be replaced"):
         sc.describe(table, table.parent, model=micro)
     (again / "patients.csv").write_text("Mine")
-    with pytest.raises(sc.InputError, match=r"patients\.csv was edited"):
-        sc.describe(table, again, model=micro)
-
-
-def test_a_description_by_the_first_release_is_replaced(table, done, micro, tmp_path):
-    (tmp_path / "manifest.csv").write_text("image\n")
-    (tmp_path / ".described").write_text(sc.core.files.sha256(tmp_path / "manifest.csv"))
-    sc.describe(table, tmp_path, model=micro, edits=False)
-    assert contents(tmp_path) == contents(done)
+    sc.describe(again, edits=False)
+    assert contents(again) == contents(done)
+    assert [path.read_text() for path in again.glob("*.earlier-*")] == ["Mine"]
 
 
 def test_a_large_cohort_gets_an_index_that_names_a_bad_slide(table, again, micro, monkeypatch, browse):
@@ -119,22 +114,26 @@ def test_a_folder_that_is_cut_gives_the_same_tables_and_keeps_what_was_typed(tab
     cut, out = tmp_path / "cut", tmp_path / "out"
     sc.extract_patches(table, cut)
     sc.describe(cut, out, model=micro, edits=False)
-    same = [name for name in TABLES if name != "slides.csv"]
-    assert contents(out, same) == contents(done, same)
+    assert contents(out) == contents(done)
 
     with editing(cut / "manifest.csv") as sheet:
         sheet.set(2, "rejected", "ink")
         sheet.set(3, "rejected", "no")
         sheet.set(3, "caption", "Mine")
     rows = sc.describe(cut, out, model=micro, edits=False)
-    assert rows["given_caption"][1] == "Mine" and all((out / image).exists() for image in rows["image"])
+    assert rows["caption"][1].endswith("Mine") and all((out / image).exists() for image in rows["image"])
     assert list(pd.read_csv(out / "slides.csv")["dermis_rejected_mm"]) == [0.107, 0]
+    assert "model_caption" not in (cut / "manifest.csv").read_text()
     with pytest.raises(sc.InputError, match="no options for cutting"):
         sc.describe(cut, out, model=micro, settings=PatchSettings(step=1))
-    with pytest.raises(sc.InputError, match="would replace its manifest"):
-        sc.describe(cut, cut, model=micro)
-    with pytest.raises(sc.InputError, match="Cut it again first"):
-        sc.describe(FIXTURES / "patches_0.1/patches", tmp_path / "old", model=micro)
+
+    for folder in (out, cut):
+        with editing(folder / "manifest.csv") as sheet:
+            sheet.set(2, "note", folder.name)
+    with pytest.raises(sc.InputError, match="has work of its own"):
+        sc.describe(cut, out, model=micro)
+    sc.describe(cut, model=micro, edits=False)
+    assert contents(cut, ["slides.csv"]) == contents(out, ["slides.csv"])
 
 
 def test_the_command_takes_the_options_of_patches(table, cli, tmp_path):

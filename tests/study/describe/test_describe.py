@@ -85,7 +85,9 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     page = report(out)
     assert "checked by no pathologist" in page.inner_text("#notice")
     assert page.locator("#plot .concept").count() == 5
-    page.locator(".tissue img").nth(at := len(table) // 2).click()  # the middle one always has edits
+    page.locator(".tissue img").nth(3).click()
+    page.click("#to-edits")
+    at = table["high_grade_probability"].idxmax()
     assert (page.inner_text("#caption"), page.inner_text("#file")) == tuple(
         table.loc[at, ["caption", "image"]]
     )
@@ -111,8 +113,8 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
 def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
     read = readings.read_patches
 
-    def repeated(model, paths, budget, edits):
-        return (list(read(model, paths[:: len(paths) // 7][:8], budget, False)) * len(paths))[: len(paths)]
+    def repeated(model, paths):
+        return (list(read(model, paths[:: len(paths) // 7][:8])) * len(paths))[: len(paths)]
 
     monkeypatch.setattr("skincaption.study.describe.readings.read_patches", repeated)
     slide = SyntheticSection(length_um=3700, mpp=1.25).write(tmp_path / "long.tiff")
@@ -143,16 +145,12 @@ def test_a_model_with_only_the_arae_gets_a_shorter_page(slide, micro, tmp_path, 
     assert not any(page.is_visible(part) for part in ("#along", "#editing", "#looking"))
 
 
-def test_a_description_is_replaced_unless_someone_has_edited_it(slide, micro, tmp_path, cli):
-    out = tmp_path / "out"
-    first = sc.describe(slide, out, model=micro)
-    second = sc.describe(slide, out, model=micro, settings=PatchSettings(step=1), prune=True)
-    assert (
-        len(first) > len(second) == len(list(out.glob("images/*"))) == len(read_table(out / "manifest.csv"))
-    )
-    (out / "manifest.csv").write_text(edited := (out / "manifest.csv").read_text().replace("The", "Mine", 1))
-    assert "was edited" in cli("describe", slide, "--out", out, "--model", MICRO)[0]
-    assert (out / "manifest.csv").read_text() == edited
+def test_describing_again_replaces_the_patches_and_keeps_a_foreign_report(slide, micro, tmp_path, cli):
     (tmp_path / "report.html").write_text("Mine")
-    with pytest.raises(sc.InputError, match="not written by `describe`"):
-        sc.describe(slide, tmp_path, model=micro)
+    first = sc.describe(slide, tmp_path, model=micro)
+    second = sc.describe(slide, tmp_path, model=micro, settings=PatchSettings(step=1), prune=True)
+    rows = read_table(tmp_path / "manifest.csv")
+    assert len(first) > len(second) == len(list(tmp_path.glob("images/*"))) == len(rows)
+    assert [path.read_text() for path in tmp_path.glob("*.earlier-*.html")] == ["Mine"]
+    assert not cli("describe", tmp_path)[0]
+    assert "--out" in cli("describe", slide)[0]

@@ -14,10 +14,10 @@ from PIL import Image
 from pypdf import PdfReader
 
 import skincaption as sc
+from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import chart
-from skincaption.study.describe.page import Reading
-from skincaption.study.label.journal import Change
-from skincaption.study.label.manifest import LiveManifest
+from skincaption.study.label.manifest import Change, LiveManifest
+from skincaption.study.records import Pictures, Reading
 from skincaption.study.viewer import finding_colours
 from skincaption.synthetic import SyntheticSection
 
@@ -30,21 +30,28 @@ FLAGGED, UNSURE, DOUBTFUL = 1, 2, 3
 STEP_MM = 0.1072
 
 
-def made_up(model, paths, budget, edits):
+def made_up(model, paths):
     is_first = paths[0].name.startswith("a_")
-    frames = np.zeros((5, 16, 16, 3), np.uint8) + np.uint8([0, 200, 0])
-    for index, path in enumerate(paths):
-        yield Reading(
-            VOCABULARY.format(FINDINGS),
-            FINDINGS,
-            {layer: {finding: 0.9} | RIVALS.get(layer, {}) for layer, finding in FINDINGS.items()},
-            "blurred" if is_first and index == FLAGGED else None,
-            budget.patch(path),
-            [("The dermis appears normal.", np.eye(4) * 20 + 1), ("The epidermis ...", np.eye(4) * 0.1 + 1)],
-            {"dysplasia": index / 10},
-            budget.edits(frames, 1) if index == 0 else None,
+    attention = [
+        ("The dermis appears normal.", np.eye(4) * 20 + 1),
+        ("The epidermis ...", np.eye(4) * 0.1 + 1),
+    ]
+    for index in range(len(paths)):
+        reading = Reading(
+            text=VOCABULARY.format(FINDINGS),
+            findings=FINDINGS,
+            probabilities={
+                layer: {finding: 0.9} | RIVALS.get(layer, {}) for layer, finding in FINDINGS.items()
+            },
+            flag="blurred" if is_first and index == FLAGGED else "",
             unsure=("epidermis",) if is_first and index == UNSURE else (),
+            scores={"inflammation": index / 10},
         )
+        yield reading, Pictures(attention=[(sentence, grid.tolist()) for sentence, grid in attention])
+
+
+def green_edits(model, path):
+    return data_url(Image.new("RGB", (5 * 16, 16), (0, 200, 0)), "jpeg"), []
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +70,7 @@ def out(tmp_path_factory):
     ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("skincaption.study.describe.readings.read_patches", made_up)
+        patch.setattr("skincaption.study.describe.readings._edits", green_edits)
         patch.setattr("skincaption.slides.patches.job.chart", with_doubt)
         sc.describe(slides, folder / "out", folder, model=MICRO)
     return folder / "out"
@@ -83,7 +91,7 @@ def pixels(picture):
 
 
 def test_flagged_unsure_and_doubtful_patches_are_counted_apart(out):
-    table, lengths = pd.read_csv(out / "manifest.csv").fillna(""), epidermis_of_a(out)
+    table, lengths = pd.read_csv(out / "manifest.csv", keep_default_na=False), epidermis_of_a(out)
     assert list(table["flag"][:5]) == ["", "blurred", "", "may not be epidermis", ""]
     assert list(table["unsure"][:4]) == ["", "", "epidermis", ""]
     sure = (table["slide"] == "a").sum() - 3

@@ -74,7 +74,7 @@ def test_slides_that_the_model_has_seen_are_not_scored_as_test(micro_run, micro_
     rows = read_manifest(micro_manifest).rows.assign(image=lambda rows: rows["path"])[
         ["image", "slide", "caption", "split"]
     ]
-    rows.assign(model_caption=rows["caption"]).to_csv(tmp_path / "all.csv", index=False)
+    rows.to_csv(tmp_path / "all.csv", index=False)
     results = sc.evaluate(tmp_path / "all.csv", micro_run / "model", "all").results
     assert results["n"] == (rows["split"] == "test").sum()
     assert {kind: one["n"] for kind, one in results["generated"].items() if kind != "drawn"} == dict.fromkeys(
@@ -82,7 +82,6 @@ def test_slides_that_the_model_has_seen_are_not_scored_as_test(micro_run, micro_
     )
     assert list(results["images"]["splits"]["all"]) == ["fine", "vqgan", "features"]
     assert f"{60 - results['n']} images are left out" in results["notes"][0]
-    assert f"{results['n']} captions are as `describe` wrote them" in results["notes"][1]
     rows.replace({"split": {"train": "test", "test": "train"}}).to_csv(tmp_path / "swapped.csv", index=False)
     with pytest.raises(sc.InputError, match="trained or chosen on every slide"):
         sc.evaluate(tmp_path / "swapped.csv", micro_run / "model")

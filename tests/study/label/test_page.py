@@ -123,8 +123,13 @@ def test_a_suggestion_is_saved_only_when_accepted_and_can_be_hidden(described, s
     expect(page.locator("#where")).to_have_text("Patch 6 of 8")
     press(page, "h Enter f")
     rows = saved(page, described)
-    assert list(rows["caption"][:3]) == [before, "The epidermis appears normal.", before]
-    assert list(rows["keratin"][:3]) == ["keratosis", "", "keratosis"]
+    assert list(rows["caption"][:3]) == [
+        before,
+        before.replace("shows mild dysplasia", "appears normal"),
+        before,
+    ]
+    assert list(rows["keratin"][:3]) == ["keratosis"] * 3
+    assert list(rows["keratin_by"][:2]) == ["person", "model"]
     assert list(rows["labelled"][:7]) == [*["with suggestions"] * 2, *[""] * 4, "without suggestions"]
     page.reload()
     assert not page.is_checked("#suggesting") and not page.locator(".suggested").count()

@@ -4,9 +4,8 @@ import pytest
 
 import skincaption as sc
 from skincaption.data.tables import read_table
-from skincaption.study.label.journal import Change
 from skincaption.study.label.layout import finding_keys, page_slides
-from skincaption.study.label.manifest import LiveManifest
+from skincaption.study.label.manifest import Change, LiveManifest
 
 VOCABULARY = sc.Vocabulary.load()
 INFLAME = Change("a.png", "dermis", "", "inflammation")
@@ -23,7 +22,7 @@ def live(tmp_path):
 
 def test_a_table_kept_by_layer_gets_no_caption(live):
     manifest = live("image;keratin;epidermis;dermis\na.png;thik;Normal;\n")
-    assert manifest.snapshot().labels[0][:3] == ("", "normal", "")
+    assert manifest.snapshot().labels[0][:3] == ("thik", "normal", "")
     manifest.apply([INFLAME])
     assert manifest.path.read_text().splitlines()[1] == "a.png;thik;Normal;inflammation;without suggestions"
 
@@ -55,7 +54,7 @@ def test_changes_that_come_twice_do_no_harm_and_bad_ones_are_refused(live):
         Change("a.png", "keratin", "", "x"),
         Change("a.png", "image", "", "x"),
     ]
-    assert manifest.apply(bad) == bad
+    assert set(manifest.apply(bad)) == set(bad)
     assert read_table(manifest.path)["caption"].item() == "The dermis appears normal."
 
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import skincaption as sc
-from skincaption.study.label.journal import Change
-from skincaption.study.label.manifest import LiveManifest
+from skincaption.study.label.manifest import Change, LiveManifest
 from skincaption.study.label.suggestions import Suggester, corrected, standardised
 
 MICRO = Path(__file__).parents[2] / "fixtures/format_1/run/model"
