@@ -1,9 +1,10 @@
 """One patch as another laboratory might have made it, or with a fault that the flag must catch."""
 
+import math
+from itertools import pairwise
+
 import numpy as np
 from PIL import Image, ImageFilter
-
-from skincaption.data.resampling import blurred, enlarged_from, recoloured, warped
 
 # Optical densities of haematoxylin, eosin and what neither explains (Ruifrok & Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [-0.33, -0.08, 0.94]])
@@ -21,32 +22,45 @@ def augmented(
     Scale changes by at most 10%, because captions grade layers by their thickness. `kind` is the setting
     `augmentation`.
     """
-    moved = _moved(image, rng)
+    moved = _moved(image, window, rng)
     if kind == "shape":
-        return moved[window]
-    sample = image[::4, ::4].transpose(2, 0, 1).reshape(3, -1)
-    glass = np.maximum([_percentile(channel, 0.97) for channel in sample], 200)
+        return moved
+    sample = image[::4, ::4].reshape(-1, 3)
+    glass = np.maximum(np.percentile(sample, 97, axis=0), 200)
     # For each channel, the optical density of each of its values.
     densities = np.log(glass[:, None] / np.maximum(np.arange(256), 1))
     if kind == "wide":
-        return _from_another_laboratory(_rescanned(moved, rng)[window], sample, densities, rng)
+        return _from_another_laboratory(_rescanned(moved, len(image), rng), sample.T, densities, rng)
     if rng.random() < 0.3:
-        moved = blurred(moved, rng.uniform(0.3, 1.1) * len(image) / 256)
-    return _restained(moved[window], glass, densities, rng)
+        moved = _blurred(moved, rng.uniform(0.3, 1.1) * len(image) / 256)
+    return _restained(moved, glass, densities, rng)
 
 
-def _moved(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    size = len(image)
+def _blurred(image: np.ndarray, deviation: float) -> np.ndarray:
+    return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(float(deviation))))
+
+
+def _moved(image: np.ndarray, window: tuple[slice, slice], rng: np.random.Generator) -> np.ndarray:
+    """Scaled, shifted, tilted and waved, in upright strips. Only the window is computed, as this is the slow part."""
+    size, margin = len(image), len(image) // 3
+    padded = Image.fromarray(np.pad(image, ((margin, margin), (margin, margin), (0, 0)), "reflect"))
     scale, right, down, tilt, height, waves, phase = rng.uniform(
         [0.9, -0.1, -0.07, -0.15, 0, 0.5, 0], [1.1, 0.1, 0.07, 0.15, 1, 2.5, 2 * np.pi]
     )
     edges = np.linspace(0, size, _STRIPS + 1).astype(int)
     across = edges / size - 0.5
     lift = down + tilt * across + 0.07 * height**2 * np.sin(2 * np.pi * waves * across + phase)
-    middles = np.arange(size) + 0.5
-    x = size * (0.5 + right - scale / 2) + scale * middles
-    tops = size * (0.5 + np.interp(middles, edges, lift) - scale / 2) + scale / 2
-    return warped(image, x - 0.5, tops - 0.5, scale)
+
+    rows, columns = (range(size)[part] for part in window)
+    shown = np.unique(edges.clip(columns.start, columns.stop))
+    x = margin + size * (0.5 + right - scale / 2) + scale * shown
+    top = margin + size * (0.5 + np.interp(shown, edges, lift) - scale / 2) + scale * rows.start
+    bottom, place = top + scale * len(rows), shown - columns.start
+    mesh = [
+        ((place[a], 0, place[b], len(rows)), (x[a], top[a], x[a], bottom[a], x[b], bottom[b], x[b], top[b]))
+        for a, b in pairwise(range(len(shown)))
+    ]
+    return np.asarray(padded.transform((len(columns), len(rows)), Image.Transform.MESH, mesh, Image.Resampling.BICUBIC))
 
 
 def _restained(
@@ -61,18 +75,18 @@ def _restained(
     return _lit(image, densities, _UNMIXING @ mixing @ stains, glass + rng.random() * (other_glass - glass))
 
 
-def _rescanned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _rescanned(image: np.ndarray, patch_size: int, rng: np.random.Generator) -> np.ndarray:
     """As it is, sharpened, out of focus, or enlarged from a scan of down to a third of the resolution."""
     kind, amount = rng.random(2).tolist()
     if kind < 0.3:
         return image
     if kind < 0.55:
-        detail = np.subtract(image, blurred(image, 1), dtype=np.float32)
-        detail *= round(30 + 90 * amount) / 100
-        return (image + detail.astype(np.int16)).clip(0, 255).astype(np.uint8)
+        return np.asarray(Image.fromarray(image).filter(ImageFilter.UnsharpMask(1, round(30 + 90 * amount), 0)))
     if kind < 0.75:
-        return blurred(image, (0.3 + 1.4 * amount) * len(image) / 256)
-    return enlarged_from(image, max(round(len(image) / (1.3 + 1.7 * amount)), 1))
+        return _blurred(image, (0.3 + 1.4 * amount) * patch_size / 256)
+    picture, factor = Image.fromarray(image), 1.3 + 1.7 * amount
+    coarse = picture.resize((math.ceil(picture.width / factor), math.ceil(picture.height / factor)), Image.Resampling.LANCZOS)
+    return np.asarray(coarse.resize(picture.size, Image.Resampling.BICUBIC))
 
 
 def _from_another_laboratory(
@@ -95,16 +109,9 @@ def _from_another_laboratory(
 
 def _lit(image: np.ndarray, densities: np.ndarray, mixing: np.ndarray, light: np.ndarray) -> np.ndarray:
     """light * exp(-densities @ mixing) for each pixel, which is a product with a factor from each channel."""
-    factors = np.exp(-densities[:, :, None] * mixing[:, None])
-    factors[0] *= light
-    return recoloured(np.ascontiguousarray(image), factors.astype(np.float32))
-
-
-def _percentile(values: np.ndarray, share: float) -> float:
-    """NumPy's, but by counting."""
-    low, part = divmod(share * (len(values) - 1), 1)
-    below, above = np.bincount(values).cumsum().searchsorted([low, min(low + 1, len(values) - 1)], "right")
-    return below + part * (above - below)
+    factors = np.exp(-densities[:, :, None] * mixing[:, None]).astype(np.float32)
+    red, green, blue = (factors[channel].take(image[..., channel], axis=0) for channel in range(3))
+    return np.minimum(np.float32(light) * red * green * blue + 0.5, 255).astype(np.uint8)
 
 
 FAULTS = ("turn", "colour", "blur", "scale", "layout")
@@ -115,8 +122,7 @@ def with_fault(image: np.ndarray, fault: str, rng: np.random.Generator) -> np.nd
     if fault == "turn":
         return np.rot90(image, int(rng.integers(1, 4))) if rng.random() < 0.75 else image[::-1]
     if fault == "blur":
-        radius = float(rng.uniform(2.5, 7)) * len(image) / 256
-        return np.asarray(Image.fromarray(image).filter(ImageFilter.GaussianBlur(radius)))
+        return _blurred(image, rng.uniform(2.5, 7) * len(image) / 256)
     return {"colour": _recoloured, "scale": _rescaled, "layout": _displaced}[fault](image, rng)
 
 
