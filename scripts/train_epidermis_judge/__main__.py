@@ -20,6 +20,7 @@ from examples import Examples, Stock
 from keras import layers, ops
 
 from skincaption.slides.epidermis import judge
+from skincaption.training.trainer import ConvolutionMuon
 
 # Rows, columns, batch size and count. Most of what matters is near the surface, so one batch in five is deep.
 SHAPES = (192, 224, 12, 20_000), (352, 192, 8, 3_400)
@@ -46,17 +47,6 @@ class Pool:
     maps: np.ndarray
     lines: np.ndarray
     uses: np.ndarray
-
-
-class KernelMuon(keras.optimizers.Muon):
-    """Muon learns much more than Adam in so few steps, but Keras applies it to no convolution."""
-
-    def _should_use_adamw(self, variable: keras.Variable) -> bool:
-        return len(variable.shape) != 4 or variable.shape[-1] == 1
-
-    def zeropower_via_newtonschulz5(self, kernel: tf.Tensor, steps: int) -> tf.Tensor:
-        matrix = super().zeropower_via_newtonschulz5(ops.reshape(kernel, (-1, kernel.shape[-1])), steps)
-        return ops.reshape(matrix, kernel.shape) * 0.2 * matrix.shape[0] ** 0.5
 
 
 def make_pools(data: Path, slides: list[Path], seed: int, cache: Path | None) -> list[tuple[np.ndarray, ...]]:
@@ -97,9 +87,8 @@ def fit(model: keras.Model, pools: list[Pool], is_left_out: np.ndarray, rng: np.
     rate = keras.optimizers.schedules.CosineDecay(
         RATE / 50, STEPS - 50, 0.01, warmup_target=RATE, warmup_steps=50
     )
-    optimizer = KernelMuon(
-        rate, weight_decay=0.1, momentum=0.9, adam_beta_2=0.99, rms_rate=None, global_clipnorm=2
-    )
+    optimizer = ConvolutionMuon(rate, beta_1=0.9, beta_2=0.99, weight_decay=0.1, global_clipnorm=2)
+    optimizer.exclude_from_weight_decay([one for one in model.trainable_variables if one.ndim == 1])
     optimizer.build(model.trainable_variables)
 
     @tf.function

@@ -162,15 +162,14 @@ def prepare_process() -> None:
     # TensorFlow and its graphs are millions of lasting objects, among which the collector would keep looking in vain.
     gc.set_threshold(100_000, 20, 50)
     atexit.register(gc.freeze)
-    if (
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    ):  # whoever lowers it wants to hear from TensorFlow
+    # Whoever lowers the level wants to hear from TensorFlow.
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         sys.meta_path.insert(0, _QuietTensorFlow())
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
 
 
 class _QuietTensorFlow(MetaPathFinder):
-    """TensorFlow writes some lines before it reads its log level, so standard error is closed for that import."""
+    """With oneDNN, TensorFlow writes four lines whatever its log level, so standard error is closed for that import."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

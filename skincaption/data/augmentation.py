@@ -60,7 +60,9 @@ def _moved(image: np.ndarray, window: tuple[slice, slice], rng: np.random.Genera
         ((place[a], 0, place[b], len(rows)), (x[a], top[a], x[a], bottom[a], x[b], bottom[b], x[b], top[b]))
         for a, b in pairwise(range(len(shown)))
     ]
-    return np.asarray(padded.transform((len(columns), len(rows)), Image.Transform.MESH, mesh, Image.Resampling.BICUBIC))
+    return np.asarray(
+        padded.transform((len(columns), len(rows)), Image.Transform.MESH, mesh, Image.Resampling.BICUBIC)
+    )
 
 
 def _restained(
@@ -81,11 +83,15 @@ def _rescanned(image: np.ndarray, patch_size: int, rng: np.random.Generator) -> 
     if kind < 0.3:
         return image
     if kind < 0.55:
-        return np.asarray(Image.fromarray(image).filter(ImageFilter.UnsharpMask(1, round(30 + 90 * amount), 0)))
+        return np.asarray(
+            Image.fromarray(image).filter(ImageFilter.UnsharpMask(1, round(30 + 90 * amount), 0))
+        )
     if kind < 0.75:
         return _blurred(image, (0.3 + 1.4 * amount) * patch_size / 256)
     picture, factor = Image.fromarray(image), 1.3 + 1.7 * amount
-    coarse = picture.resize((math.ceil(picture.width / factor), math.ceil(picture.height / factor)), Image.Resampling.LANCZOS)
+    coarse = picture.resize(
+        (math.ceil(picture.width / factor), math.ceil(picture.height / factor)), Image.Resampling.LANCZOS
+    )
     return np.asarray(coarse.resize(picture.size, Image.Resampling.BICUBIC))
 
 

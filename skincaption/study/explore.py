@@ -13,8 +13,7 @@ from skincaption.core.files import PathLike
 from skincaption.data.images import read_image
 from skincaption.data.manifest import Manifest
 from skincaption.model import Model, as_model
-from skincaption.report.latent_map import LEAST_POINTS, LatentMap
-from skincaption.report.maps import spread_out
+from skincaption.report.maps import LEAST_POINTS, LatentMap, spread_out
 from skincaption.report.style import save
 from skincaption.run.check import check_with
 from skincaption.stages.batch import Batch

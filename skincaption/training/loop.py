@@ -20,8 +20,7 @@ from skincaption.settings.sections import RuntimeSettings, Schedule
 from skincaption.store.bundle import StoredStage, read_weights, write_weights
 from skincaption.training.checkpoints import Checkpoints, deferred_signals
 from skincaption.training.examples import Examples
-from skincaption.training.muon import ConvolutionMuon
-from skincaption.training.trainer import Trainer
+from skincaption.training.trainer import ConvolutionMuon, Trainer
 from skincaption.training.workers import Workers
 
 Logs = dict[str, float]

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 import skincaption as sc
-from skincaption.data.folds import folds_of, splits_for
 from skincaption.data.manifest import read_manifest
+from skincaption.study.crossval import folds_of, splits_for
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from skincaption import InputError, Vocabulary
-from skincaption.report.latent_map import LatentMap
+from skincaption.report.maps import LatentMap
 from skincaption.settings.sections import ConceptDefinition, ConceptSettings
 from skincaption.stages.concepts import Labelled, concept_classes, fit_concept
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 import skincaption as sc
 from skincaption.data.images import read_image
-from skincaption.training import muon
+from skincaption.training.trainer import ConvolutionMuon
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +31,7 @@ def test_a_keras_file_with_every_class_gives_what_it_gave_when_written():
         np.load(FORMAT_1 / "every_class.npz"),
     )
     outputs = model({name: arrays[f"input_{name}"] for name in model.input})
-    assert (len(outputs), type(model.optimizer)) == (9, muon.ConvolutionMuon)
+    assert (len(outputs), type(model.optimizer)) == (9, ConvolutionMuon)
     for name, values in outputs.items():
         np.testing.assert_allclose(values, arrays[f"output_{name}"], atol=1e-4, err_msg=name)
 

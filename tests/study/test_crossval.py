@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 import skincaption as sc
-from skincaption.data.folds import folds_of, splits_for
 from skincaption.data.manifest import read_manifest
-from skincaption.study.crossval import _never_taught
+from skincaption.study.crossval import _never_taught, folds_of, splits_for
 from skincaption.synthetic import write_patches
 
 pytestmark = pytest.mark.slow

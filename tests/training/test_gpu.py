@@ -14,7 +14,7 @@ import skincaption as sc
 from skincaption import losses, models, training
 from skincaption.synthetic import draw_patch
 from skincaption.training import workers
-from skincaption.training.muon import _orthogonalised
+from skincaption.training.trainer import _orthogonalised
 
 pytestmark = pytest.mark.slow
 

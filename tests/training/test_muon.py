@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from skincaption.training.muon import ConvolutionMuon
+from skincaption.training.trainer import ConvolutionMuon
 
 
 def test_a_kernel_moves_alike_in_every_direction_of_its_gradient_and_a_bias_as_with_adam():

@@ -10,17 +10,7 @@ import shapely
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.slides.epidermis import (
-    annotations,
-    curves,
-    evidence,
-    layers,
-    markers,
-    masks,
-    pieces,
-    regions,
-    tracing,
-)
+from skincaption.slides.epidermis import annotations, curves, judge, layers, masks, outlines, tracing
 from skincaption.slides.epidermis.curves import Line
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide
@@ -82,15 +72,17 @@ def _traced(slide: Slide, overview: Overview) -> list[Line]:
 def _assessed(slide: Slide, overview: Overview, lines: list[Line]) -> list[Line]:
     """The lines in order, each with its section, its confidences and what covers it."""
     evenly = [curves.resample(line.vertices) for line in lines]
-    usual = markers.usual_density(overview, evenly)
+    usual = layers.usual_density(overview, evenly)
     assessed = [
         replace(
             line,
             section=section,
-            confidences=evidence.confidences(slide, overview, points),
-            is_covered=markers.is_covered(overview, usual, points),
+            confidences=judge.confidences(slide, overview, points),
+            is_covered=layers.is_covered(overview, usual, points),
         )
-        for line, points, section in zip(lines, evenly, pieces.section_numbers(overview, evenly), strict=True)
+        for line, points, section in zip(
+            lines, evenly, outlines.section_numbers(overview, evenly), strict=True
+        )
     ]
     return sorted(assessed, key=lambda line: (line.section, *line.vertices[0]))
 
@@ -153,7 +145,7 @@ def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: Pat
             f"{path} has {len(lines):,} separate lines, and the limit is {MAX_LINES:,}. "
             "Draw one along each stretch of epidermis, or choose with --label."
         )
-    region = regions.rasterise(area_inside, _cell_um(slide), extent)
+    region = outlines.rasterise(area_inside, _cell_um(slide), extent)
 
     marked = np.concatenate([*map(curves.resample, lines), region.places(np.argwhere(region.values))])
     on_slide = min(
@@ -162,17 +154,17 @@ def _from_annotation(slide: Slide, overview: Overview, path: Path, settings: Pat
     _check_on_tissue(slide, overview, path, marked, on_slide)
     oriented = _oriented(slide, overview, lines, in_microns(drawing.keratin))
     return oriented + (
-        regions.lines_along(region, partial(layers.facing, overview)) if area_inside.area else []
+        outlines.lines_along(region, partial(layers.facing, overview)) if area_inside.area else []
     )
 
 
 def _from_mask(slide: Slide, overview: Overview, path: Path) -> list[Line]:
     mask = masks.read_mask(path, slide, _cell_um(slide))
     _check_on_tissue(slide, overview, path, mask.epidermis.places(np.argwhere(mask.epidermis.values)), 1.0)
-    facing: regions.Facing = partial(layers.facing, overview)
+    facing: outlines.Facing = partial(layers.facing, overview)
     if mask.outside is not None:
-        facing = regions.facing_by_class(mask.outside, if_tied=facing)
-    return regions.lines_along(mask.epidermis, facing)
+        facing = outlines.facing_by_class(mask.outside, if_tied=facing)
+    return outlines.lines_along(mask.epidermis, facing)
 
 
 def _cell_um(slide: Slide) -> float:
@@ -208,7 +200,7 @@ def _oriented(slide: Slide, overview: Overview, drawn: list[np.ndarray], keratin
             ).mean()
             if abs(facing) < _PLAIN_FACING:
                 forwards, backwards = (
-                    evidence.confidences(slide, overview, way).mean() for way in (points, points[::-1])
+                    judge.confidences(slide, overview, way).mean() for way in (points, points[::-1])
                 )
                 facing += forwards - backwards
         if abs(facing) < _DOUBTFUL_FACING:

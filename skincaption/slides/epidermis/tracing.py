@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from scipy import ndimage, spatial, special
 
-from skincaption.slides.epidermis import curves, evidence, markers, outlines
+from skincaption.slides.epidermis import curves, judge, layers, outlines
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide
 
@@ -41,17 +41,17 @@ _XY, _ODDS = slice(0, 2), 2
 def trace(slide: Slide, overview: Overview) -> list[np.ndarray]:
     """Lines along the middle of the epidermis, keratin on their left. Empty if there is no epidermis."""
     parts = [part for outline in searched_outlines(overview) for part in _under(slide, overview, *outline)]
-    parts = [part for part in parts if not markers.is_colourless(overview, part[:, _XY])]
+    parts = [part for part in parts if not layers.is_colourless(overview, part[:, _XY])]
     if not (sure := [part[part[:, _ODDS] > 0, _XY] for part in parts if _evidence(part)]):
         return []
-    is_covered = partial(markers.is_covered, overview, markers.usual_density(overview, sure))
+    is_covered = partial(layers.is_covered, overview, layers.usual_density(overview, sure))
     clear = [
         part[run]
         for part in _without_repeats(parts)
         for run in curves.runs(~_is_by_a_mark(is_covered(part[:, _XY])))
     ]
     stretches = _believable([_trimmed(one) for one in outlines.join(clear, _carries_on)])
-    stretches = outlines.join(stretches, partial(_is_hidden_between, is_covered), markers.WIDEST_UM)
+    stretches = outlines.join(stretches, partial(_is_hidden_between, is_covered), layers.WIDEST_MARK_UM)
     lines = map(_within_corners, stretches)
     return [curves.simplified(_to_edge(overview, _to_edge(overview, line[::-1])[::-1])) for line in lines]
 
@@ -68,7 +68,7 @@ def searched_outlines(overview: Overview) -> Iterator[tuple[np.ndarray, np.ndarr
 
 def _under(slide: Slide, overview: Overview, outline: np.ndarray, ups: np.ndarray) -> Iterator[np.ndarray]:
     """The stretches of epidermis under one outline."""
-    odds = evidence.along(slide, overview, outline, ups, ABOVE_UM, BELOW_UM)
+    odds = judge.along(slide, overview, outline, ups, ABOVE_UM, BELOW_UM)
     for candidate in curves.runs(special.logsumexp(odds, axis=1) > -_SUREST, outlines.GAP_UM):
         depth, presence = _likeliest(odds[candidate])
         normals = ups[candidate]
@@ -85,7 +85,7 @@ def _under(slide: Slide, overview: Overview, outline: np.ndarray, ups: np.ndarra
 
 def _likeliest(odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The depth of the likeliest unbroken path, and the log odds that the epidermis is on it."""
-    depths = evidence.depths(ABOVE_UM, BELOW_UM)
+    depths = judge.depths(ABOVE_UM, BELOW_UM)
     odds = odds - np.maximum(depths - _USUAL_DEPTH_UM, 0) / _USUAL_DEPTH_UM
     path = depths[curves.best_path(special.log_softmax(odds, axis=1).clip(-8), _BEND_COST)]
     near = np.where(np.abs(depths - path[:, None]) < 70, odds, -np.inf)

@@ -1,10 +1,11 @@
-"""The three ways to get at a slide's pixels: OpenSlide, TIFF chunks, and a whole picture in memory."""
+"""The three ways to get at a slide's pixels, and which one opens a file: OpenSlide, TIFF chunks, or a whole picture."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openslide
@@ -13,7 +14,7 @@ from PIL import Image, ImageColor, ImageOps
 
 from skincaption.core.errors import InputError
 from skincaption.data.images import WHITE, to_rgb
-from skincaption.slides.reading import levels, tiff
+from skincaption.slides.reading import tiff
 
 MAX_UNTILED_PIXELS = 500_000_000
 _CACHE_BYTES = 192 * 2**20
@@ -76,7 +77,7 @@ def load_picture(path: Path) -> Image.Image:
 class Scan(Pyramid):
     """A slide that OpenSlide reads. `pages` are those of a generic TIFF, which may record their resolutions."""
 
-    def __init__(self, path: Path, pages: Sequence[levels.Level] = ()) -> None:
+    def __init__(self, path: Path, pages: Sequence[tiff.Level] = ()) -> None:
         self._slide = openslide.OpenSlide(path)
         recorded = {key.removeprefix("openslide."): text for key, text in self._slide.properties.items()}
         downsamples = dict(enumerate(self._slide.level_downsamples))
@@ -88,8 +89,8 @@ class Scan(Pyramid):
                     int(recorded[f"level[{number}].tile-{side}"]) for side in ("width", "height")
                 )
                 alike = [page for page in pages if page.size == size]
-                stored.append(alike[0] if len(alike) == 1 else levels.Level(size, (width, height)))
-            downsamples = levels.downsamples(stored)
+                stored.append(alike[0] if len(alike) == 1 else tiff.Level(size, (width, height)))
+            downsamples = tiff.downsamples(stored)
         self._numbers, self.downsamples = list(downsamples), list(downsamples.values())
         self.sizes = [self._slide.level_dimensions[number] for number in self._numbers]
         if self._slide.color_profile is not None:
@@ -129,12 +130,15 @@ class Picture(Pyramid):
 
 
 class Chunks(Pyramid):
-    """A grey or RGB TIFF of any size, decoded one tile or strip at a time."""
+    """A grey or RGB TIFF of any size, decoded one tile or strip at a time.
+
+    Overlapping patches took 4 to 50 times as long through tifffile's Zarr store, which keeps no decoded chunk.
+    """
 
     def __init__(self, path: Path, image: tiff.TiffImage) -> None:
         self._tiff = tifffile.TiffFile(path)
         series = self._tiff.series[image.number].levels
-        downsamples = levels.downsamples([tiff.level_of(level.keyframe) for level in series])
+        downsamples = tiff.downsamples([tiff.level_of(level.keyframe) for level in series])
         self._series, self._channels = [series[number] for number in downsamples], image.channels or (0,)
         self._levels = [tiff.level_of(level.keyframe) for level in self._series]
         self.sizes, self.downsamples = [level.size for level in self._levels], list(downsamples.values())
@@ -211,3 +215,79 @@ def _too_large(path: Path) -> InputError:
     return InputError(
         f"{path} holds over {MAX_UNTILED_PIXELS // 10**6} megapixels in one piece. Save it as a tiled TIFF."
     )
+
+
+_UNREAD = {
+    ".vsi": "an Olympus VSI slide",
+    ".ets": "part of an Olympus VSI slide",
+    ".czi": "a Zeiss CZI slide",
+    ".lif": "a Leica LIF file",
+    ".nd2": "a Nikon ND2 file",
+    ".isyntax": "a Philips iSyntax slide",
+    ".kfb": "a KFBio slide",
+    ".ndpis": "a set of Hamamatsu fluorescence scans",
+}
+_OPENSLIDE_CODECS = ("NONE", "LZW", "JPEG", "DEFLATE", "ADOBE_DEFLATE", "PACKBITS", "ZSTD")
+
+
+def open_pyramid(path: Path) -> Pyramid:
+    with path.open("rb") as file:
+        is_tiff = file.read(4) in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+    vendor = openslide.OpenSlide.detect_format(path)
+    is_generic = vendor in (None, "generic-tiff")
+    if kind := _UNREAD.get(path.suffix.lower()):
+        return _scan_or_advice(path, kind, is_generic)
+    if vendor == "aperio" or (is_generic and is_tiff):
+        with tifffile.TiffFile(path) as opened:
+            tiff.refuse_truncated(opened)
+            if is_generic:
+                return _open_tiff(path, opened, is_tiled=vendor is not None)
+    if is_generic:
+        return Picture(path)
+    scan = Scan(path)
+    if vendor == "hamamatsu" and scan.is_dark():
+        scan.close()
+        raise InputError(
+            f"{path} is a Hamamatsu scan with a dark background, so of fluorescence, which cannot be converted "
+            "to H&E. Give the brightfield scan."
+        )
+    return scan
+
+
+def _scan_or_advice(path: Path, kind: str, is_generic: bool) -> Pyramid:
+    """Newer versions of OpenSlide read some of these. As a generic TIFF, a VSI gives only its preview."""
+    advice = InputError(
+        f"{path} is {kind}, which cannot be read here. Export the brightfield scan as a pyramidal RGB OME-TIFF, "
+        "from the scanner's software or from QuPath (File > Export images > OME TIFF)."
+    )
+    if is_generic:
+        raise advice
+    try:
+        return Scan(path)
+    except openslide.OpenSlideError as error:
+        raise advice from error
+
+
+def _open_tiff(path: Path, opened: Any, is_tiled: bool) -> Pyramid:
+    scan = tiff.find_scan(path, opened)
+    page = opened.series[scan.number].keyframe
+    pyramid: Pyramid
+    # OpenSlide is quicker, but sees no levels in an OME-TIFF, and turns each tile of a turned image by itself.
+    if (
+        is_tiled
+        and not (scan.number or opened.is_ome or page.subifds or tiff.is_turned(page))
+        and page.bitspersample == 8
+        and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
+        and page.compression.name in _OPENSLIDE_CODECS
+    ):
+        stored = [one.aspage() for one in opened.pages]
+        pyramid = Scan(path, [tiff.level_of(one) for one in stored if one.is_reduced or one.index == 0])
+    elif tiff.is_plain(page):
+        pyramid = Chunks(path, scan)
+    elif scan.number or scan.channels or scan.size[0] * scan.size[1] > MAX_UNTILED_PIXELS:
+        cause = "stored turned or mirrored" if tiff.is_turned(page) else "not 8-bit or 16-bit RGB"
+        raise InputError(f"The scan in {path} is {cause}. Export it as an upright, tiled RGB TIFF.")
+    else:
+        pyramid = Picture(path)
+    pyramid.recorded_mpp, pyramid.profile = scan.mpp, page.iccprofile
+    return pyramid

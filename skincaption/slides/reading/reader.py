@@ -13,8 +13,7 @@ from PIL import Image
 
 from skincaption.core.errors import InputError
 from skincaption.data.images import WHITE, to_rgb
-from skincaption.slides.reading.formats import open_pyramid
-from skincaption.slides.reading.pyramids import Box, Colour, Pyramid
+from skincaption.slides.reading.pyramids import Box, Colour, Pyramid, open_pyramid
 
 # From a 100x oil lens to a 1x scan. Outside it lie the print resolutions that image editors write.
 _PLAUSIBLE_MPP = 0.05, 10.0

@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from skincaption.core import files
+from skincaption.core import files, progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
+from skincaption.metrics.agreement import binary_scores
 from skincaption.model import Model, as_model
-from skincaption.study.evaluate.generated import evaluate_generated
-from skincaption.study.evaluate.images import FeatureNetwork, evaluate_images
-from skincaption.study.evaluate.latents import evaluate_concepts
+from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
+from skincaption.study.evaluate.images import FeatureNetwork, evaluate_generated, evaluate_images
 from skincaption.study.evaluate.predictions import (
     Predictions,
     add_baselines,
@@ -145,3 +145,24 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
                 save(report.confusion_matrices(scores["confusion"]), folder / f"confusion_{method}.png")
     if concepts := evaluation.results["concepts"]:
         save(report.concept_accuracy(concepts), folder / "concept_accuracy.png")
+
+
+def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
+    """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
+    manifest, definitions = (
+        selection.manifest,
+        model.stage(Concepts).definitions_in(selection.manifest.vocabulary),
+    )
+    results: dict[str, Any] = {name: {} for name in definitions}
+    # Someone who tunes on the validation split must not be shown the test split.
+    order = list(selection.splits)
+    for split in progress.track(
+        order[: order.index(selection.split) + 1] if results else [], "Scoring concepts"
+    ):
+        rows = selection.splits[split]
+        scores = model.concept_scores(list(rows["path"]))
+        for name, definition in definitions.items():
+            classes = concept_classes(definition, manifest.findings.loc[rows.index], manifest.vocabulary)
+            known = classes != NEITHER
+            results[name][split] = binary_scores(classes[known] == 1, scores[name].to_numpy()[known] > 0)
+    return results

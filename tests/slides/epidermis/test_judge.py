@@ -1,7 +1,7 @@
 import numpy as np
 from scipy import special
 
-from skincaption.slides.epidermis import curves, evidence, judge, strips
+from skincaption.slides.epidermis import curves, judge, strips
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import open_slide
 
@@ -13,7 +13,7 @@ def test_the_judge_finds_upright_epidermis_only(slide, line):
         glass = Overview(opened).glass
     odds = judge.log_odds(strip, glass)
     assert odds.shape == (40, 24)
-    assert np.abs(evidence.depths(200, 280)[odds.argmax(axis=1)]).max() <= 50
+    assert np.abs(judge.depths(200, 280)[odds.argmax(axis=1)]).max() <= 50
     assert np.median(special.logsumexp(odds, axis=1)) > 2
     assert np.median(special.logsumexp(judge.log_odds(strip[::-1], glass), axis=1)) < -2
 
