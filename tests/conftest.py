@@ -87,11 +87,7 @@ def pytest_collection_finish():
         tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
         sys.modules["keras"].config.disable_traceback_filtering()
         optimise_graphs(False)
-    # On so few points, compiling UMAP costs more than it saves. Augmentation must be compiled before that is off.
-    if augmentation := sys.modules.get("skincaption.data.augmentation"):
-        blurring = np.random.default_rng(0)  # a copy that needs every compiled function
-        augmentation.augmented(np.zeros((8, 8, 3), np.uint8), blurring, kind="wide")
-        sys.modules["numba"].config.DISABLE_JIT = True
+    # On so few points, compiling UMAP costs more than it saves.
     os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
     # Graphs are millions of small objects, among which the collector would keep looking in vain.
     gc.freeze()
