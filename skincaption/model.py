@@ -12,6 +12,7 @@ import pandas as pd
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.images import ImageLike, Images, as_sequence
+from skincaption.metrics.morphometry import MEASUREMENTS, measure
 from skincaption.settings.schema import validated
 from skincaption.slides.settings import PatchSettings
 from skincaption.stages import StagedModel
@@ -23,6 +24,7 @@ from skincaption.stages.encoders import EncoderLike
 from skincaption.stages.image_features import give_encoder
 from skincaption.stages.latent import LatentSpace
 from skincaption.stages.pictures import Drawing, best_decoder
+from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.similarity import nearest
 from skincaption.stages.vqgan import VQGAN
 from skincaption.store.bundle import read_bundle, refuse_to_replace, write_bundle
@@ -31,7 +33,7 @@ from skincaption.text.tokenizer import Tokenizer
 from skincaption.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder
+    from skincaption.models import VQVAE, CaptionTransformer, FeatureAutoencoder, LayerSegmenter
 
 
 class Model(StagedModel):
@@ -128,6 +130,11 @@ class Model(StagedModel):
         return self.stage(LatentSpace).network
 
     @property
+    def segmenter(self) -> LayerSegmenter:
+        """The Keras network from pixels in [-1, 1] to the logits of their layers."""
+        return self.stage(Segmenter).network
+
+    @property
     def concepts(self) -> Mapping[str, Concept]:
         """Each `Concept` by name."""
         return self.stage(Concepts)
@@ -175,6 +182,45 @@ class Model(StagedModel):
         return [
             maps for batch in self.read(images) for maps in batch.attention(batch.captions("transformer"))
         ]
+
+    def segment(self, images: Images) -> np.ndarray:
+        """The layer of each pixel: uint8, (n, 256, 256), with 0 glass, 1 keratin, 2 epidermis and 3 dermis.
+
+        Args:
+            images: Upright patches.
+
+        Example:
+            >>> sc.load().segment("patch.png").shape
+            (1, 256, 256)
+        """
+        return np.concatenate([batch.masks for batch in self.read(images)])
+
+    def measure(self, images: Images, field_um: float | None = None) -> pd.DataFrame:
+        """A row for each image: `keratin_um`, `epidermis_um`, `junction_ratio` and `dermis_cellularity`.
+
+        A layer that runs out of the image is NaN, and so is all of an image that the model flags. `describe` reads
+        further in the slide.
+
+        Args:
+            images: Upright patches.
+            field_um: The width of their central square on the slide. By default that of `patch_settings`.
+
+        Example:
+            >>> list(sc.load().measure("patch.png"))
+            ['keratin_um', 'epidermis_um', 'junction_ratio', 'dermis_cellularity']
+        """
+        field = (
+            self.patch_settings
+            if field_um is None
+            else validated(PatchSettings, {"field_um": field_um}, "measure")
+        )
+        mpp = field.field_um / self.settings.data.image_size
+        rows = [
+            {} if flag else measure(pixels, mask, mpp)
+            for batch in self.read(images)
+            for pixels, mask, flag in zip(batch.pixels, batch.masks, batch.flags, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=MEASUREMENTS, dtype=float)
 
     def encode(self, images: Images) -> np.ndarray:
         """Integer codes, (n, 16, 16).

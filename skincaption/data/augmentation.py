@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 # Optical densities of haematoxylin, eosin and what neither explains (Ruifrok & Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [-0.33, -0.08, 0.94]])
@@ -25,15 +26,65 @@ def augmented(
     moved = _moved(image, window, rng)
     if kind == "shape":
         return moved
-    sample = image[::4, ::4].reshape(-1, 3)
-    glass = np.maximum(np.percentile(sample, 97, axis=0), 200)
-    # For each channel, the optical density of each of its values.
-    densities = np.log(glass[:, None] / np.maximum(np.arange(256), 1))
+    sample, glass, densities = _light_of(image)
     if kind == "wide":
-        return _from_another_laboratory(_rescanned(moved, len(image), rng), sample.T, densities, rng)
+        return _from_another_laboratory(_rescanned(moved, len(image), rng), sample, densities, rng)
     if rng.random() < 0.3:
         moved = _blurred(moved, rng.uniform(0.3, 1.1) * len(image) / 256)
     return _restained(moved, glass, densities, rng)
+
+
+def augmented_by_layer(image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The image bent as `bent_mask` bends its mask, with each layer stained more or less, from another laboratory."""
+    places = _bent(len(image), rng)
+    sample, glass, densities = _light_of(image)
+    bent = np.dstack(
+        [ndimage.map_coordinates(one, places, order=1, mode="reflect") for one in image.transpose(2, 0, 1)]
+    )
+    if rng.random() < 0.6:
+        layers = ndimage.map_coordinates(mask, places, order=0, mode="reflect")
+        gains = np.zeros((256, 3), np.float32)
+        gains[1:4] = rng.normal(0, 0.2, (3, 1)) + rng.normal(0, 0.1, (3, 3))
+        # Blurred, or the step in the stain would give the outline away.
+        gain = np.exp(ndimage.gaussian_filter(gains[layers], (2.5, 2.5, 0)))
+        bent = np.clip(glass * (bent / glass) ** gain, 0, 255).astype(np.uint8)
+    is_coarse = rng.random() < 0.1
+    scanned = (
+        _blurred(bent, rng.uniform(1.5, 3.5) * len(image) / 256)
+        if is_coarse
+        else _rescanned(bent, len(image), rng)
+    )
+    return _from_another_laboratory(scanned, sample, densities, rng)
+
+
+def bent_mask(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return ndimage.map_coordinates(mask, _bent(len(mask), rng), order=0, mode="reflect")
+
+
+def _bent(size: int, rng: np.random.Generator) -> np.ndarray:
+    """The row and column from which each pixel is taken. An outline holds at any scale, so this goes further than
+    `_moved`, and sometimes lowers the surface to where thick keratin puts it."""
+    zoom, turn, right, down, height, waves, phase = rng.uniform(
+        [-0.3, -1, -0.15, -0.1, 0, 0.5, 0], [0.3, 1, 0.15, 0.1, 1, 2.5, 2 * np.pi]
+    )
+    steps = (np.arange(size) + 0.5) / size - 0.5
+    x = steps * rng.choice([-1, 1])
+    y = (
+        steps[:, None]
+        - 0.25 * (rng.random() < 0.12)
+        + 0.1 * height**2 * np.sin(2 * np.pi * waves * x + phase)
+    )
+    places = size * ((x + 1j * y) * np.exp(zoom + 0.5j * turn * abs(turn)) + complex(0.5 + right, 0.5 + down))
+    # Above the frame only the topmost rows are repeated, since a reflection would turn the layers over.
+    rows = np.where(places.imag < 0, np.abs(-places.imag % (size / 8) - size / 16), places.imag)
+    return np.stack([rows, places.real]) - 0.5
+
+
+def _light_of(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each channel: a sample of its values, that of the glass, and the optical density of each value."""
+    sample = image[::4, ::4].reshape(-1, 3).T
+    glass = np.maximum(np.percentile(sample, 97, axis=1), 200)
+    return sample, glass, np.log(glass[:, None] / np.maximum(np.arange(256), 1))
 
 
 def _blurred(image: np.ndarray, deviation: float) -> np.ndarray:

@@ -10,6 +10,7 @@ from skincaption.losses.basic import (
     generator_loss,
     l1_loss,
     l2_loss,
+    mask_loss,
     ssim_loss,
 )
 from skincaption.losses.perceptual import PerceptualLoss, TextureLoss
@@ -23,5 +24,6 @@ __all__ = [
     "generator_loss",
     "l1_loss",
     "l2_loss",
+    "mask_loss",
     "ssim_loss",
 ]

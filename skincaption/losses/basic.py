@@ -99,6 +99,26 @@ def caption_loss(targets: Tensor, logits: Tensor) -> Tensor:
     return ops.sum(ops.where(ops.equal(targets, PADDING), 0.0, losses), axis=1)
 
 
+def mask_loss(masks: Tensor, logits: Tensor) -> Tensor:
+    """Cross-entropy per pixel, plus 1 less the classes' mean soft Dice, so that thin keratin counts too: (batch,).
+
+    Args:
+        masks: Integers, (batch, height, width). A value that is no class, such as 255, is left out.
+        logits: (batch, height, width, classes).
+
+    Example:
+        >>> masks = np.array([[[0, 1], [2, 255]]])
+        >>> float(mask_loss(masks, 50 * np.eye(4, dtype="float32")[masks % 4])[0]) < 0.001
+        True
+    """
+    truth = ops.cast(ops.equal(ops.cast(masks, "int32")[..., None], ops.arange(logits.shape[-1])), "float32")
+    logs = ops.log_softmax(ops.cast(logits, "float32"))
+    shares = ops.exp(logs) * ops.sum(truth, axis=-1, keepdims=True)
+    overlap, total = (ops.mean(one, axis=(1, 2)) for one in (shares * truth, shares + truth))
+    dice = (2 * overlap + _DICE_FLOOR) / (total + _DICE_FLOOR)
+    return 1 - ops.mean(dice, axis=-1) - ops.mean(ops.sum(truth * logs, axis=-1), axis=(1, 2))
+
+
 def _is_hinge(kind: str) -> bool:
     if kind not in ("non_saturating", "hinge"):
         raise ValueError(f"kind must be 'non_saturating' or 'hinge', not '{kind}'.")
@@ -106,6 +126,8 @@ def _is_hinge(kind: str) -> bool:
 
 
 _WINDOW = np.exp(-(np.arange(-3, 4) ** 2) / (2 * 1.5**2)).astype(np.float32)
+# A share of the image. It gives a class that is absent, and said to be so, a Dice of 1.
+_DICE_FLOOR = 0.0076
 _LUMINANCE_FLOOR, _CONTRAST_FLOOR = 0.01**2, 0.03**2
 
 

@@ -4,6 +4,7 @@ from skincaption.models.arae import ARAE, ImageToTextCode
 from skincaption.models.captioner import CaptionTransformer
 from skincaption.models.features import FeatureAutoencoder
 from skincaption.models.prior import CodePrior
+from skincaption.models.segmenter import LayerSegmenter
 from skincaption.models.vqvae import VQVAE, Decoder, Encoder, PatchGAN
 
 __all__ = [
@@ -15,5 +16,6 @@ __all__ = [
     "Encoder",
     "FeatureAutoencoder",
     "ImageToTextCode",
+    "LayerSegmenter",
     "PatchGAN",
 ]

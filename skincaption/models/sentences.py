@@ -5,7 +5,6 @@ attending to its ancestors, scores them all.
 """
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,16 @@ FREE = -1
 class SentenceTree:
     """Sentences of token ids that all follow the token `root` and all end in the same token.
 
-    With a `margin`, the first is chosen only if its log probability is that far above each from the third on.
+    `is_high` marks the high grades, if the layer has any, and `temperature` calibrates its probabilities.
     """
 
-    def __init__(self, root: int, sentences: Sequence[Sequence[int]], margin: float | None = None) -> None:
+    def __init__(
+        self, root: int, sentences: Sequence[Sequence[int]], is_high: Sequence[bool], temperature: float
+    ) -> None:
+        self.is_high, self.temperature = np.array(is_high), temperature
         inputs = [(root, *sentence[:-1]) for sentence in sentences]
         beginnings = sorted({path[:end] for path in inputs for end in range(1, len(path) + 1)})
         nodes = {beginning: index for index, beginning in enumerate(beginnings)}
-        self.handicaps = np.zeros(len(sentences), np.float32)
-        if margin is not None:
-            self.handicaps[:2] = margin, np.inf
         self.tokens = np.array([beginning[-1] for beginning in beginnings], np.int32)
         self.depths = np.array([len(beginning) - 1 for beginning in beginnings], np.int32)
         self.sees = np.zeros((len(nodes), len(nodes)), bool)
@@ -42,18 +41,27 @@ class SentenceTree:
             self.inputs[row, : len(path)], self.targets[row, : len(path)] = path, sentence
             self.nodes[row, : len(path)] = [nodes[path[: end + 1]] for end in range(len(path))]
 
+    def chosen(self, scores: Tensor) -> Tensor:
+        """From log probabilities: the likeliest high grade if those have over half together, else the likeliest of
+        the rest. A lesion whose grade is in doubt would otherwise lose to "normal"."""
+        shares = ops.softmax(scores / self.temperature)
+        is_lesion = ops.sum(ops.where(self.is_high, shares, 0.0), axis=-1, keepdims=True) > 0.5
+        return ops.argmax(ops.where(ops.equal(self.is_high, is_lesion), shares, -1.0), axis=-1)
+
 
 def sentence_trees(
-    layers: Sequence[Sequence[Sequence[int]]], margins: Sequence[float | None] = ()
+    layers: Sequence[Sequence[Sequence[int]]],
+    is_high: Sequence[Sequence[bool]],
+    temperatures: Sequence[float],
 ) -> list[SentenceTree]:
     roots = [START, *(sentences[0][-1] for sentences in layers[:-1])]
-    return [SentenceTree(*each) for each in zip_longest(roots, layers, margins)]
+    return [SentenceTree(*each) for each in zip(roots, layers, is_high, temperatures, strict=True)]
 
 
 def choose_sentences(
     captioner: Any, codes: Tensor, trees: Sequence[SentenceTree], given: Tensor
 ) -> tuple[Tensor, list[Tensor]]:
-    """Each layer's likeliest sentence, (batch, layers), and per layer the probabilities of all of them.
+    """Each layer's chosen sentence, (batch, layers), and per layer the probabilities of all of them.
 
     Probabilities are conditional on the sentences chosen for earlier layers, and sum to 1 over a layer.
     `codes` is (batch, views, rows, columns), and the views' log probabilities are averaged. `given`
@@ -86,9 +94,7 @@ def choose_sentences(
         scores = ops.sum(ops.where(tree.targets != PADDING, steps, 0.0), axis=-1)
         shared = ops.mean(ops.reshape(scores, (-1, views, len(tree.inputs))), axis=1)
         scores = ops.reshape(ops.tile(shared, (1, views)), (-1, len(tree.inputs)))
-        best = ops.argmax(scores, axis=-1)
-        best = ops.where(ops.equal(best, 0), ops.argmax(scores - tree.handicaps, axis=-1), best)
-        choice = ops.where(ops.equal(given[:, layer], FREE), best, given[:, layer])
+        choice = ops.where(ops.equal(given[:, layer], FREE), tree.chosen(scores), given[:, layer])
         prefix = ops.concatenate([prefix, ops.take(tree.inputs, choice, axis=0)], axis=1)
         choices.append(choice[::views])
         probabilities.append(ops.softmax(shared))

@@ -20,6 +20,7 @@ from skincaption.stages.captioner import Captioner
 from skincaption.stages.image_features import FromVQGAN
 from skincaption.stages.latent import LatentSpace
 from skincaption.stages.pictures import Drawing, best_decoder
+from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.vqgan import VQGAN, finest_codes
 from skincaption.store.bundle import write_bundle
 from skincaption.store.locations import WITHIN_EXPORT
@@ -35,7 +36,7 @@ _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets
 def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
 
-    They are `caption`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and `concept_scores`.
+    They are `caption`, `segment`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and `concept_scores`.
 
     Args:
         out: A new or empty folder, or that of an earlier export, which is replaced.
@@ -113,6 +114,8 @@ def _endpoints(model: Model) -> dict[str, Endpoint]:
         endpoints["decode"] = decode, tf.TensorSpec((None, *[settings.code_grid] * 2), tf.int32, "codes")
     if "vqgan" in stages or "fine" in stages:
         endpoints["reconstruct"] = reconstruct, _IMAGES
+    if "segmenter" in stages:
+        endpoints["segment"] = (lambda images: model.stage(Segmenter).masks(fitted(images))), _IMAGES
     if "drawing" in stages:
         endpoints["draw"] = (lambda captions: decode(_drawn_codes(model.stage(Drawing), captions))), _CAPTIONS
     if "features" in stages:

@@ -14,6 +14,7 @@ import filelock
 from skincaption.core import files
 from skincaption.core.errors import InputError, ModelError, TrainingError
 from skincaption.data.manifest import Manifest, listed
+from skincaption.data.masks import mask_digests, with_masks
 from skincaption.settings.config import Settings, presets, resolve_settings
 from skincaption.settings.schema import flattened
 from skincaption.stages import KINDS, lineage
@@ -146,6 +147,7 @@ def stage_inputs(
     rows = manifest.rows.assign(
         caption=manifest.clean_captions.map(_short_hash), content=manifest.rows["digest"].str[:SEEN_DIGITS]
     )
+    rows["mask"] = mask_digests(with_masks(rows, manifest.path)).reindex(rows.index, fill_value="")
     rows = rows[rows["split"].isin(LEARNT_FROM)].set_index("image")
     inputs: dict[str, Inputs] = {}
     for name, kind in KINDS.items():

@@ -24,6 +24,7 @@ class Settings(Section):
     fine: sections.FineSettings = sections.FineSettings()
     prior: sections.PriorSettings = sections.PriorSettings()
     drawing: sections.DrawingSettings = sections.DrawingSettings()
+    segmenter: sections.SegmenterSettings = sections.SegmenterSettings()
     captioner: sections.CaptionerSettings = sections.CaptionerSettings()
     features: sections.FeatureSettings = sections.FeatureSettings()
     concepts: sections.ConceptSettings = sections.ConceptSettings()

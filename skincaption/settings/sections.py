@@ -211,6 +211,26 @@ class DrawingSettings(PriorSettings):
     """How far to follow the caption: 0 ignores it, 1 draws as learnt, and more exaggerates it."""
 
 
+class SegmenterSettings(Schedule):
+    epochs: Epochs = 12
+    batch_size: BatchSize = 8
+    learning_rate: LearningRate = 3e-3
+    betas: Betas = (0.9, 0.99)
+    weight_decay: Annotated[NonNegativeFloat, Field(description="Adam's decoupled weight decay.")] = 0.05
+    cosine_decay: Annotated[
+        bool, Field(description="Let the learning rate rise briefly, then fall to 2%.")
+    ] = True
+    max_steps_per_epoch: Annotated[
+        PositiveInt | None, Field(description="Each epoch samples the copies.")
+    ] = 200
+    augmented_copies: Copies = 200
+    tuning_share: Annotated[float, Field(gt=0, le=1)] = 0.15
+    """Of the learning rate, when it is fine-tuned."""
+
+    filters: PositiveInt = 12
+    """Channels at half the image's resolution. The four lower levels have 2, 4, 6 and 8 times as many."""
+
+
 class CaptionerSettings(Schedule):
     optimizer: Literal["adam", "muon"] = "adam"
     """`muon` applies to the convolutions over the fine codes."""

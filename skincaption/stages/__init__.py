@@ -13,7 +13,17 @@ from skincaption.core.batches import batches
 from skincaption.core.errors import InputError, ModelError
 from skincaption.data.images import ImageLike, Images, as_sequence, read_batches
 from skincaption.settings.config import Settings
-from skincaption.stages import arae, captioner, concepts, encoders, familiarity, latent, pictures, vqgan
+from skincaption.stages import (
+    arae,
+    captioner,
+    concepts,
+    encoders,
+    familiarity,
+    latent,
+    pictures,
+    segmenter,
+    vqgan,
+)
 from skincaption.stages.batch import Batch
 from skincaption.stages.image_features import image_features
 from skincaption.stages.stage import Stage
@@ -32,6 +42,7 @@ _IN_TRAINING_ORDER: tuple[type[Stage], ...] = (
     pictures.Drawing,
     arae.TextAutoencoder,
     arae.Alignment,
+    segmenter.Segmenter,
 )
 KINDS = {kind.name: kind for kind in _IN_TRAINING_ORDER}
 STAGES = tuple(KINDS)

@@ -14,6 +14,7 @@ from skincaption.stages.captioner import Caption, Captioner
 from skincaption.stages.concepts import Concepts
 from skincaption.stages.familiarity import Familiarity
 from skincaption.stages.latent import LatentSpace
+from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.vqgan import VQGAN, Codes, FineCodes, finest_codes
 
 if TYPE_CHECKING:
@@ -43,6 +44,10 @@ class Batch:
     @cached_property
     def w(self) -> np.ndarray:
         return self.model.image_features.w(self.features)
+
+    @cached_property
+    def masks(self) -> np.ndarray:
+        return np.asarray(self.model.stage(Segmenter).masks(self.pixels))
 
     @cached_property
     def flags(self) -> list[str | None]:

@@ -59,7 +59,8 @@ class Caption:
         probabilities: Layer to the probability of each of its findings, given the earlier sentences.
         flag: Why the caption should not be trusted: "not upright", "no epidermis", or "unlike the training
             images" and in what way; else None. Only a model with the stage "familiarity" sets it.
-        unsure: The layers whose finding has a calibrated probability under `captioner.sure_from`.
+        unsure: The layers whose finding has a calibrated probability under `captioner.sure_from`. High
+            grades count together, so a lesion can be sure while its grade is not.
 
     Example:
         >>> (caption,) = sc.load().caption("patch.png")
@@ -90,14 +91,12 @@ class Captioner(Stage):
         Attributes:
             sentences: The token ids of each finding of each layer. Free text has none.
             temperatures: For each layer that is calibrated.
-            cautions: A layer's first grade is stated only if it is so many times as likely as each from the third on.
         """
 
         vocabulary: Vocabulary
         tokens: list[str]
         sentences: list[list[list[int]]]
         temperatures: dict[str, float] = {}
-        cautions: dict[str, float] = {}
 
     record: Record
 
@@ -224,12 +223,11 @@ class Captioner(Stage):
         """Each layer's finding, unless that is `given`, and the probabilities of all before calibration."""
         from skincaption.models.sentences import choose_sentences, sentence_trees
 
-        temperatures, cautions = self.record.temperatures, self.record.cautions
-        margins = [
-            temperatures.get(layer.name, 1) * np.log(cautions[layer.name]) if layer.name in cautions else None
-            for layer in self.vocabulary.layers
-        ]
-        return choose_sentences(self.network, codes, sentence_trees(self.record.sentences, margins), given)
+        layers = self.vocabulary.layers
+        is_high = [[finding in layer.high_grades for finding in layer.findings] for layer in layers]
+        temperatures = [self.record.temperatures.get(layer.name, 1) for layer in layers]
+        trees = sentence_trees(self.record.sentences, is_high, temperatures)
+        return choose_sentences(self.network, codes, trees, given)
 
     @traced
     def _logits(self, codes: Tensor, tokens: Tensor) -> Tensor:
@@ -343,11 +341,13 @@ class Captioner(Stage):
         self, text: str, findings: dict[str, str], probabilities: dict[str, dict[str, float]]
     ) -> Caption:
         confidence = {layer: probabilities[layer][finding] for layer, finding in findings.items()}
-        unsure = [
-            layer
-            for layer in findings
-            if layer in self.record.temperatures and confidence[layer] < self.settings.captioner.sure_from
-        ]
+        unsure = []
+        for layer in self.vocabulary.layers:
+            if layer.name in findings and layer.name in self.record.temperatures:
+                finding = findings[layer.name]
+                alike = layer.high_grades if finding in layer.high_grades else [finding]
+                if sum(probabilities[layer.name][one] for one in alike) < self.settings.captioner.sure_from:
+                    unsure.append(layer.name)
         return Caption(text, findings, confidence, probabilities, unsure=tuple(unsure))
 
 
@@ -383,7 +383,7 @@ def teacher_forced_accuracy(logits: Callable[..., Tensor], inputs: np.ndarray, t
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    """Temperature scaling (Guo et al. 2017), which changes no finding."""
+    """Temperature scaling (Guo et al. 2017)."""
     powers = np.maximum(probabilities.astype(float), 1e-30) ** (1 / temperature)
     return powers / powers.sum(axis=-1, keepdims=True)
 

@@ -70,6 +70,12 @@ class TissueLayer(Section):
             findings[f"{' and '.join(chosen)} {term}".strip()] = (*chosen, term)
         return findings
 
+    @cached_property
+    def high_grades(self) -> tuple[str, ...]:
+        """The findings that count as a lesion: those from a graded layer's third term on, so moderate or worse."""
+        high = list(self.terms)[2:] if self.graded else []
+        return tuple(finding for finding, parts in self.findings.items() if parts[-1] in high)
+
     def sentence(self, finding: str) -> str:
         if finding not in self.findings:
             raise InputError(

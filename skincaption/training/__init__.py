@@ -4,6 +4,7 @@ from skincaption.training.arae import AlignmentTrainer, ARAETrainer
 from skincaption.training.captioner import CaptionTrainer
 from skincaption.training.features import FeatureTrainer
 from skincaption.training.prior import PriorTrainer
+from skincaption.training.segmenter import SegmenterTrainer
 from skincaption.training.vqgan import VQGANTrainer
 
 __all__ = [
@@ -12,5 +13,6 @@ __all__ = [
     "CaptionTrainer",
     "FeatureTrainer",
     "PriorTrainer",
+    "SegmenterTrainer",
     "VQGANTrainer",
 ]

@@ -99,6 +99,7 @@ CASES = [
         {"codebook_size": 8, "code_width": 4, "context_width": 3, "stride": 2, "filters": 2},
         (rng.integers(-1, 8, (len(IMAGES), 4, 4), "int32"), IMAGES[:, :2, :2]),
     ),
+    Case(models.LayerSegmenter, {"filters": 1}, (IMAGES,)),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=str)

@@ -48,7 +48,8 @@ def test_enough_beams_find_the_likeliest_caption_of_all(captioner):
 def test_sentence_probabilities_equal_scoring_each_sentence_alone(captioner, first):
     layers = [[[4, 6], [4, 5, 6], [5, 5, 4, 6]], [[5, 6], [1, 4, 6], [1, 6]]]
     given = np.array([[first, FREE]] * len(CODES), "int32")
-    choices, probabilities = choose_sentences(captioner, CODES[:, None], sentence_trees(layers), given)
+    trees = sentence_trees(layers, [[False] * len(sentences) for sentences in layers], [1] * len(layers))
+    choices, probabilities = choose_sentences(captioner, CODES[:, None], trees, given)
     for image, codes in enumerate(CODES):
         prefix = [START]
         for layer, sentences in enumerate(layers):
@@ -58,13 +59,21 @@ def test_sentence_probabilities_equal_scoring_each_sentence_alone(captioner, fir
             prefix += sentences[choices[image, layer]]
 
 
-def test_with_a_margin_the_first_sentence_must_clearly_beat_those_from_the_third_on(captioner):
-    sentences, codes = [[4, 6], [4, 5, 6], [5, 5, 4, 6], [5, 6]], CODES[:1]
-    logs = log_probability(captioner, codes[0], [[START, *one] for one in sentences])
-    ranked, (best, _, third, _) = [sentences[place] for place in np.argsort(-logs)], np.sort(logs)[::-1]
-    for margin, expected in ((best - third - 0.01, 0), (best - third + 0.01, 2)):
-        trees = sentence_trees([ranked], [margin])
-        assert choose_sentences(captioner, codes[:, None], trees, np.array([[FREE]], "int32"))[0] == expected
+@pytest.mark.parametrize(
+    ("shares", "temperature", "expected"),
+    [
+        ([0.4, 0.05, 0.25, 0.3], 1, 3),
+        ([0.56, 0.01, 0.01, 0.42], 1, 0),
+        ([0.3, 0.25, 0.01, 0.44], 1, 0),
+        ([0.52, 0.001, 0.249, 0.23], 1, 0),
+        ([0.52, 0.001, 0.249, 0.23], 2, 2),
+    ],
+)
+def test_the_high_grades_calibrated_sum_decides_whether_there_is_a_lesion(shares, temperature, expected):
+    (tree,) = sentence_trees(
+        [[[4, 6], [4, 5, 6], [5, 5, 6], [5, 6]]], [[False, False, True, True]], [temperature]
+    )
+    assert tree.chosen(np.log([shares]).astype("float32")) == expected
 
 
 @pytest.mark.parametrize("reverse", [False, True])

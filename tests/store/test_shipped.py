@@ -42,17 +42,19 @@ def test_real_carcinoma_in_situ_is_not_called_normal(shipped, shared):
     assert sum(not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions) >= 6
 
 
-def test_normal_is_stated_only_if_it_is_well_ahead_of_the_high_grades(shipped):
+@pytest.mark.parametrize("name", ["shipped", "shipped-2"])
+def test_a_caption_never_contradicts_its_probabilities(name):
     normal, lesion = (
         draw_patch(0, findings={"epidermis": one}).image for one in ("normal", "full-thickness dysplasia")
     )
-    captions = shipped.caption(np.linspace(lesion, normal, 41)[14:30].astype(np.uint8))
-    shares = np.array([list(one.probabilities["epidermis"].values()) for one in captions])
-    leads = shares[:, 0] / shares[:, 2:].max(axis=1)
-    assert [one.findings["epidermis"] == "normal" for one in captions] == list(
-        (leads > 2.5) & (shares.argmax(axis=1) == 0)
+    captions = sc.load(name).caption(np.linspace(lesion, normal, 16).astype(np.uint8))
+    high = np.array([list(one.probabilities["epidermis"].values())[2:] for one in captions]).sum(axis=1)
+    is_lesion = np.array([not one.findings["epidermis"].startswith(("normal", "mild")) for one in captions])
+    assert is_lesion.any() and not is_lesion.all()
+    np.testing.assert_array_equal(is_lesion, high > 0.5)
+    assert not any(
+        "epidermis" in one.unsure for one, share in zip(captions, high, strict=True) if share > 0.6
     )
-    assert ((leads > 1) & (leads < 2.5)).any()
 
 
 def test_the_second_paper_s_method_needs_no_training(shipped):

@@ -6,32 +6,18 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, spatial
+from scipy import ndimage
 
 from skincaption.core.errors import InputError
 from skincaption.data.images import to_rgb
+from skincaption.data.masks import COLOUR_TOLERANCE, QUEENSLAND, nearest_queensland
 from skincaption.slides.reading.overview import Grid
 from skincaption.slides.reading.pyramids import load_picture
 from skincaption.slides.reading.reader import Slide, naming_damage
 
 SUFFIXES = (".png", ".tif", ".tiff", ".bmp", ".gif", ".jpg", ".jpeg")
-_QUEENSLAND = {
-    "EPI": (73, 0, 106),
-    "IEC": (255, 127, 127),
-    "KER": (248, 123, 168),
-    "BKG": (0, 0, 0),
-    "GLD": (108, 0, 115),
-    "INF": (145, 1, 122),
-    "RET": (181, 9, 130),
-    "FOL": (216, 47, 148),
-    "PAP": (236, 85, 157),
-    "HYP": (254, 246, 242),
-    "BCC": (127, 255, 255),
-    "SCC": (127, 255, 142),
-}
 _EPI, _IEC, _KER, _BKG = range(4)
-_HYP = list(_QUEENSLAND).index("HYP")
-_COLOUR_TOLERANCE = 20
+_HYP = list(QUEENSLAND).index("HYP")
 
 
 @dataclass(frozen=True)
@@ -57,19 +43,13 @@ def read_mask(path: Path, slide: Slide, cell_um: float) -> Mask:
     is_numbers = picture.mode.startswith(("I", "F"))
     pixels = np.atleast_3d(np.asarray(picture if is_numbers else to_rgb(picture, (0, 0, 0))))
 
-    if np.ptp(pixels, axis=-1).max() > _COLOUR_TOLERANCE:
-        misses, classes = _nearest_classes(pixels)
+    if np.ptp(pixels, axis=-1).max() > COLOUR_TOLERANCE:
+        misses, classes = nearest_queensland(pixels)
         # White paper is near the colour of fat, and says no more than black does.
         painted = misses[(classes != _BKG) & (classes != _HYP)]
-        if 2 * np.sum(painted < _COLOUR_TOLERANCE) > painted.size:
+        if 2 * np.sum(painted < COLOUR_TOLERANCE) > painted.size:
             return _from_classes(path, Grid(classes, cell_um))
     return Mask(Grid(_foreground(path, pixels), cell_um))
-
-
-def _nearest_classes(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    packed, inverse = np.unique(pixels @ np.array([1 << 16, 1 << 8, 1], np.int32), return_inverse=True)
-    misses, classes = spatial.KDTree(list(_QUEENSLAND.values())).query(packed[:, None] >> [16, 8, 0] & 255)
-    return misses.astype(np.float32)[inverse], classes.astype(np.uint8)[inverse]
 
 
 def _from_classes(path: Path, grid: Grid) -> Mask:

@@ -16,6 +16,7 @@ from skincaption.metrics.agreement import binary_scores
 from skincaption.model import Model, as_model
 from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
 from skincaption.study.evaluate.images import FeatureNetwork, evaluate_generated, evaluate_images
+from skincaption.study.evaluate.layers import evaluate_layers
 from skincaption.study.evaluate.predictions import (
     Predictions,
     add_baselines,
@@ -60,7 +61,7 @@ def evaluate(
     features_weights_file: PathLike | None = None,
     include_seen: bool = False,
 ) -> Evaluation:
-    """Measure captions, reconstructions and concepts.
+    """Measure captions, outlines, reconstructions and concepts.
 
     Args:
         manifest: The images and their true captions.
@@ -96,6 +97,7 @@ def evaluate(
         "notes": selection.notes,
         "captions": captions,
         "comparison": comparison,
+        "masks": evaluate_layers(model, selection) if "segmenter" in model.stages else None,
         "images": evaluate_images(model, selection, network) if "vqgan" in model.stages else None,
         "generated": evaluate_generated(model, selection, network) if "prior" in model.stages else None,
         "concepts": evaluate_concepts(model, selection) if "concepts" in model.stages else None,

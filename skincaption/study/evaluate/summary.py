@@ -21,6 +21,8 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
         parts += _captions(results["captions"])
     if results.get("comparison"):
         parts.append(_comparison(results["comparison"]))
+    if results.get("masks"):
+        parts.append(_masks(results["masks"]))
     if results["images"]:
         parts.append(_images(results["images"]))
     if results["generated"]:
@@ -106,6 +108,24 @@ def _comparison(comparison: Mapping[str, Any]) -> str:
             names[key]: {layer: _interval(score) for layer, score in scores.get("accuracy", {}).items()}
             | {label: _interval(scores[key]) for key, label in _HEADLINES.items() if key in scores}
             for key, scores in comparison.items()
+        },
+    )
+
+
+def _masks(masks: Mapping[str, Any]) -> str:
+    return _table(
+        f"Outlines, n = {masks['n']}: Dice in % as the mean over groups, and the median error of thickness",
+        {
+            layer: {
+                "Dice": _interval(scores["dice"]),
+                "error, µm": _number(scores.get("error_um"), ".1f"),
+                "error, %": _percent(scores.get("relative_error")),
+                "bias, µm": _number(scores.get("bias_um"), ".1f"),
+                "measured": f"{scores['measured']} of {scores['measurable']}"
+                if "measured" in scores
+                else "-",
+            }
+            for layer, scores in masks["layers"].items()
         },
     )
 
