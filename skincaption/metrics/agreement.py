@@ -1,9 +1,14 @@
 """Agreement between true and predicted labels, and how sure a mean is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import combinations, product
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import betaincinv
+
+from skincaption.text.vocabulary import TissueLayer
 
 FEWEST_GROUPS = 3
 
@@ -66,6 +71,52 @@ def weighted_kappa(truth: np.ndarray, predicted: np.ndarray, grades: int) -> flo
     ):
         return None
     return float(1 - np.mean((truth - predicted) ** 2) / by_chance)
+
+
+def between_raters(
+    raters: Mapping[str, pd.DataFrame], groups: pd.Series, layers: Sequence[TissueLayer]
+) -> list[dict[str, Any]]:
+    """For each layer and each two raters, how well they agree on the rows where both gave it a finding.
+
+    Each table has a column for each layer, and "" where the rater gave none. Kappa is None where chance alone
+    explains everything, and `weighted_kappa` also where the layer is not graded.
+    """
+    results = []
+    for layer, (first, second) in product(layers, combinations(raters, 2)):
+        one, other = raters[first][layer.name], raters[second][layer.name]
+        if not (both := (one != "") & (other != "")).any():
+            continue
+        one, other = one[both], other[both]
+        observed = (one == other).to_numpy(float)
+        chance = float((one.value_counts(normalize=True) * other.value_counts(normalize=True)).sum())
+        grades = {finding: list(layer.terms).index(words[-1]) for finding, words in layer.findings.items()}
+        ours, theirs = (np.array([grades.get(finding, -1) for finding in found]) for found in (one, other))
+        results.append(
+            {
+                "layer": layer.name,
+                "raters": [first, second],
+                "n": len(one),
+                "agreement": grouped_mean(observed, list(groups[both])),
+                "kappa": float((observed.mean() - chance) / (1 - chance)) if chance < 1 else None,
+                "weighted_kappa": weighted_kappa(ours, theirs, len(layer.terms)) if layer.graded else None,
+            }
+        )
+    return results
+
+
+def raters_table(results: Sequence[Mapping[str, Any]]) -> str:
+    """What `between_raters` gives, for reading."""
+    rows = {
+        (one["layer"], " and ".join(one["raters"])): {
+            "n": one["n"],
+            "same finding, %": round(100 * one["agreement"]["value"], 1),
+            "kappa": one["kappa"],
+            "quadratic kappa": one["weighted_kappa"],
+        }
+        for one in results
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index").astype({"kappa": float, "quadratic kappa": float})
+    return table.round(2).to_string(na_rep="-")
 
 
 def calibration(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, float]:

@@ -8,6 +8,7 @@ import pandas as pd
 from skincaption.core import progress
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import Manifest, listed, read_manifest
+from skincaption.metrics.agreement import between_raters, raters_table
 from skincaption.run.folder import Origin
 from skincaption.run.plan import announce
 from skincaption.run.request import read_request
@@ -29,7 +30,7 @@ def check(
     """Validate a manifest and its images, and count images and findings per split.
 
     Faults raise one `InputError` that lists them all. Warnings go to standard error, with what training would
-    lose or could not learn.
+    lose or could not learn. With several raters, so does their kappa, which is also in the result's `attrs["raters"]`.
 
     Args:
         manifest: A CSV or .xlsx file with an `image` column.
@@ -44,7 +45,11 @@ def check(
     data = check_with(manifest, request.settings, request.vocabulary)
     is_for_a_run = any(option is not None for option in (start_from, stages, encoder))
     announce(data, request, request.stages_for(data) if is_for_a_run else ["captioner"])
-    return data.counts()
+    counts = data.counts()
+    counts.attrs["raters"] = between_raters(data.raters, data.rows["group"], data.vocabulary.layers)
+    if counts.attrs["raters"]:
+        progress.note(f"The raters' agreement, before any settling:\n{raters_table(counts.attrs['raters'])}")
+    return counts
 
 
 def check_with(

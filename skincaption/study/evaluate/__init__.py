@@ -12,7 +12,7 @@ from skincaption.core import files, progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
-from skincaption.metrics.agreement import binary_scores
+from skincaption.metrics.agreement import between_raters, binary_scores
 from skincaption.model import Model, as_model
 from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
 from skincaption.study.evaluate.images import FeatureNetwork, evaluate_generated, evaluate_images
@@ -98,6 +98,7 @@ def evaluate(
         "captions": captions,
         "comparison": comparison,
         "masks": evaluate_layers(model, selection) if "segmenter" in model.stages else None,
+        "raters": _raters(model, selection),
         "images": evaluate_images(model, selection, network) if "vqgan" in model.stages else None,
         "generated": evaluate_generated(model, selection, network) if "prior" in model.stages else None,
         "concepts": evaluate_concepts(model, selection) if "concepts" in model.stages else None,
@@ -131,6 +132,30 @@ def _captions(models: list[Model], selection: Selection) -> tuple[Any, Any, pd.D
     }
     other = prediction_table(manifest, rows, second, "_2")
     return scores, comparison, table.join(other.drop(columns=table.columns, errors="ignore"))
+
+
+def _raters(model: Model, selection: Selection) -> list[dict[str, Any]]:
+    """The model against each rater, beside the raters against each other. Disputed patches count here."""
+    manifest, rows = selection.manifest, selection.rows
+    raters = {name: found.loc[rows.index] for name, found in manifest.raters.items()}
+    if not raters:
+        return []
+    rated_by = sum((found != "").astype(int) for found in raters.values())
+    assert isinstance(rated_by, pd.DataFrame)
+    if disputed := int(((rated_by > 1) & (manifest.findings.loc[rows.index] == "")).sum(axis=None)):
+        selection.notes.append(
+            f"{disputed} findings on which the raters disagree count only in the table of raters; "
+            "the other tables lack those hard cases until they are settled"
+        )
+    # So that the figures can be compared, a layer that several have rated is scored only where they have.
+    is_compared = rated_by.ge(rated_by.max().clip(1, 2))
+    raters = {name: found.where(is_compared, "") for name, found in raters.items()}
+    if model.methods and len(read := rows["path"][is_compared.any(axis=1)]):
+        said = [manifest.vocabulary.parse(caption.text).findings for caption in model.caption(list(read))]
+        raters["the model"] = (
+            pd.DataFrame(said, read.index).reindex_like(rated_by).astype(object).fillna("none")
+        )
+    return between_raters(raters, rows["group"], manifest.vocabulary.layers)
 
 
 def write_evaluation(evaluation: Evaluation, folder: Path) -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 import pandas as pd
 
+from skincaption.metrics.agreement import raters_table
+
 _HEADLINES = {"mean_accuracy": "mean accuracy", "imageclef_bleu": "ImageCLEF"}
 _ROUTES = {"fine": "fine codes", "vqgan": "VQ-GAN", "features": "feature autoencoder"}
 
@@ -23,6 +25,10 @@ def evaluation_text(results: Mapping[str, Any]) -> str:
         parts.append(_comparison(results["comparison"]))
     if results.get("masks"):
         parts.append(_masks(results["masks"]))
+    if results.get("raters"):
+        parts.append(
+            f"The raters against each other, and the model against each\n{raters_table(results['raters'])}"
+        )
     if results["images"]:
         parts.append(_images(results["images"]))
     if results["generated"]:
