@@ -60,7 +60,7 @@ class Manifest:
 
     @property
     def is_controlled(self) -> bool:
-        """Whether most captions keep to the vocabulary. If not, they are free text."""
+        """Whether most captions keep to the vocabulary, for some layers or all. If not, they are free text."""
         return bool(2 * self.in_vocabulary.sum() > (self.rows["caption"] != "").sum())
 
     @property
@@ -196,8 +196,9 @@ def _with_findings(path: Path, rows: pd.DataFrame, vocabulary: Vocabulary, warni
     findings = pd.DataFrame(
         [one.findings for one in parsed], index=rows.index, columns=names, dtype=str
     ).fillna("")
-    in_vocabulary = parsed.map(lambda one: not one.problems).astype(bool)
-    warnings += _caption_warnings(parsed[(rows["caption"] != "") & ~in_vocabulary])
+    in_vocabulary = parsed.map(lambda one: bool(one.findings) and not one.faults).astype(bool)
+    is_whole = parsed.map(lambda one: not one.problems).astype(bool)
+    warnings += _caption_warnings(parsed[(rows["caption"] != "") & ~is_whole])
     warnings += vocabulary.how_to_add([words for one in parsed for words in one.new_words])
     return Manifest(path, rows, findings, vocabulary, in_vocabulary, tuple(warnings))
 

@@ -145,6 +145,11 @@ class ParsedCaption:
     problems: tuple[str, ...]
     new_words: tuple[tuple[str, str], ...] = ()
 
+    @property
+    def faults(self) -> list[str]:
+        """Its problems, other than leaving a layer out."""
+        return [problem for problem in self.problems if not problem.endswith(_ABSENT)]
+
 
 class Vocabulary(Section):
     """The sentences that a caption may consist of, one for each tissue layer.
@@ -223,11 +228,10 @@ class Vocabulary(Section):
     def stated_in(self, caption: str) -> dict[str, str]:
         """Internal: the findings of a request, which may leave layers out but must have no other fault."""
         parsed = self.parse(caption)
-        faults = [problem for problem in parsed.problems if not problem.endswith(_ABSENT)]
-        if faults or not parsed.findings:
+        if parsed.faults or not parsed.findings:
             example = self.layers[0].sentence(next(iter(self.layers[0].findings)))
             raise InputError(
-                f"Cannot use the caption: {'; '.join(faults) or 'it is empty'}. Write, say, '{example}'"
+                f"Cannot use the caption: {'; '.join(parsed.faults) or 'it is empty'}. Write, say, '{example}'"
             )
         return parsed.findings
 
