@@ -68,7 +68,7 @@ class Manifest:
         """Captions with one wording for each finding. Free text stays as it was typed."""
         captions = self.rows["caption"].copy()
         for number, findings in self.findings[self.in_vocabulary].to_dict("index").items():
-            captions[number] = self.vocabulary.format(findings)
+            captions[number] = self.vocabulary.format({layer: one for layer, one in findings.items() if one})
         return captions
 
     def counts(self) -> pd.DataFrame:
