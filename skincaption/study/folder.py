@@ -108,6 +108,13 @@ class Patch:
     def flag(self) -> str:
         return flag_of(self.place, self.reading)
 
+    @property
+    def measurements(self) -> dict[str, float | None]:
+        """Those that count: none, if the place is doubtful or rejected."""
+        return (
+            {} if not self.reading or self.rejected or self.place.is_doubtful else self.reading.measurements
+        )
+
     def is_persons(self, layer: str) -> bool:
         return self.whose[layer] in (PERSON, RATERS, EARLIER)
 
@@ -365,6 +372,11 @@ class Study:
                 yield f"the model has not read {unread} of the patches. Run `skincaption describe` on the folder."
             rows = pd.DataFrame([patch.row for patch in slide.patches[:1]])
             yield from (f"{warning}." for warning in framing_warnings(rows, model.framing))
+        if slide.readings and slide.readings.measured_in == "patches":
+            yield (
+                "its file was not at hand, so layers that run out of a patch are not measured, and the medians may be "
+                "too low. Give the slide to `describe` again."
+            )
         if slide.pooling and not slide.columns.get(SERIAL):
             yield f"{slide.pooling}. To decide that yourself, give a table of slides with `{SERIAL}`."
         problems = (problem for patch in slide.patches for problem in self.form.problems(patch.said))

@@ -17,6 +17,9 @@ NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 # The stops of each slider in a report, in standard deviations.
 AMOUNTS = (-3, -1.5, 0, 1.5, 3)
 
+# By layer, closed rings of (x, y) in thousandths of a patch's side. A ring within another is a hole.
+Outlines = dict[str, list[list[list[int]]]]
+
 
 class Member(BaseModel):
     """A slide of the study.
@@ -123,11 +126,14 @@ class Readings(Record):
 
     readings: dict[str, Reading]
     has_edits: bool = False
+    # Where the layers have been measured, if they have: "slide", or "patches" alone if the slide was not at hand.
+    measured_in: str = ""
 
 
 class Pictures(BaseModel):
     """What a page shows of one reading. `attention` has a grid of weights for each sentence.
 
+    `outlines` reach above or below the patch where a layer was followed in the slide.
     Few patches have `edits`, a strip of frames as a data URL. `edit_captions` has a caption for each frame: first
     the unedited patch, then each concept at each of `AMOUNTS` but 0.
     """
@@ -135,6 +141,7 @@ class Pictures(BaseModel):
     attention: list[tuple[str, list[list[float]]]] = []
     edits: str | None = None
     edit_captions: list[str] = []
+    outlines: Outlines = {}
 
 
 class SlidePictures(Record):

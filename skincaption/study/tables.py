@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import ImageColor
 
 from skincaption import __version__
 from skincaption.core import files, progress
@@ -24,9 +23,9 @@ from skincaption.data.sheet import lock_for
 from skincaption.data.splits import id_key
 from skincaption.data.tables import table_bytes
 from skincaption.slides.patches.job import DROPPED_COLUMNS, digest
-from skincaption.study.folder import APART, NO_PATCH, UNSURE, Patch, Slide, Study
+from skincaption.study import qupath
+from skincaption.study.folder import APART, NO_PATCH, UNSURE, Slide, Study
 from skincaption.study.records import DIGESTS_FILE
-from skincaption.study.viewer import finding_colours
 from skincaption.text.vocabulary import TissueLayer
 
 
@@ -114,12 +113,12 @@ def publish(study: Study) -> None:
             computed = write_tables(study, slides)
         if not study.facts.model or not (shown := [slide for slide in slides if not slide.error]):
             return
-        _write_geojson(study, shown)
         drawn, contents, changed = written_digests(folder), {}, set()
         for slide in shown:
             contents[file := report_file(slide.name)] = _content(study, slide)
             if drawn.get(file) != contents[file] or not (folder / file).exists():
                 changed.add(slide.name)
+        _write_geojson(study, shown, changed)
         _keep_if_foreign(folder / "report.html")
         write_reports(study, slides, computed.slides, computed.summary, changed)
         note_digests(folder, contents | {"report.html": files.sha256(folder / "report.html")})
@@ -196,6 +195,8 @@ def _sums(slide: Slide, layers: Sequence[TissueLayer]) -> dict[tuple[str, str], 
             sums[layer.name, patch.counted[layer.name]] += microns
             if patch.counted[layer.name] == UNSURE:
                 sums[f"Unsure {layer.name}", patch.findings[layer.name]] += microns
+        if "epidermis_um" in patch.measurements:
+            sums["All", "unmeasured" if patch.measurements["epidermis_um"] is None else "measured"] += microns
         if patch.reading and not patch.rejected and not patch.flag:
             for name, score in patch.reading.scores.items():
                 sums["Score", name] += score * microns
@@ -204,13 +205,8 @@ def _sums(slide: Slide, layers: Sequence[TissueLayer]) -> dict[tuple[str, str], 
 
 
 def _measurements(slides: Sequence[Slide]) -> pd.DataFrame:
-    """A row for each patch that is neither doubtful nor rejected, indexed by its slide's place."""
-    rows = [
-        (at, patch.reading.measurements)
-        for at, slide in enumerate(slides)
-        for patch in slide.patches
-        if patch.reading and not (slide.error or patch.rejected or patch.place.is_doubtful)
-    ]
+    """A row for each patch, indexed by its slide's place."""
+    rows = [(at, patch.measurements) for at, slide in enumerate(slides) for patch in slide.patches]
     return pd.DataFrame([row for _, row in rows], [at for at, _ in rows], dtype=float)
 
 
@@ -241,7 +237,12 @@ def _figures(sums: pd.DataFrame, layers: Sequence[TissueLayer], concepts: Sequen
             f"{column_name(name, one)}_share": (sure[one] / sure.sum(axis=1)).round(4) for one in sure
         }
     means = part("Score", concepts) / part("Scored", concepts)
-    return pd.DataFrame(columns | {f"{name}_mean": means[name].round(3) for name in concepts})
+    columns |= {f"{name}_mean": means[name].round(3) for name in concepts}
+    if ("All", "measured") in sums or ("All", "unmeasured") in sums:
+        columns |= {
+            f"{name}_mm": _millimetres(um) for name, um in part("All", ["measured", "unmeasured"]).items()
+        }
+    return pd.DataFrame(columns)
 
 
 def _worst_grade(microns: pd.DataFrame, layer: TissueLayer) -> pd.Series:
@@ -276,39 +277,15 @@ def _side_by_side(
     return pd.concat([heading, own, figures], axis=1)
 
 
-def _write_geojson(study: Study, slides: Sequence[Slide]) -> None:
-    """For QuPath. Each slide has a file of its own too, because QuPath puts all of a file on one slide."""
-    graded_first = sorted(study.layers, key=lambda layer: not layer.graded)
-    colours = {layer.name: finding_colours(layer) | APART for layer in graded_first[:1]}
-    every: list[dict[str, Any]] = []
+def _write_geojson(study: Study, slides: Sequence[Slide], changed: Collection[str]) -> None:
+    """Each slide has files of its own too, because QuPath puts all of a file on one slide."""
+    every = []
     for slide in slides:
-        every += (features := [_feature(slide, patch, colours) for patch in slide.patches])
-        files.write_text(study.path / f"{slide.name}.patches.geojson", _collection(features))
-    _replace(study.path / "patches.geojson", _collection(every).encode())
-
-
-def _feature(slide: Slide, patch: Patch, colours: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    measurements = {"position_um": float(patch.row["position_um"]), "flagged": int(bool(patch.flag))}
-    if reading := patch.reading:
-        measurements |= reading.scores | reading.confidences
-        measurements |= {name: value for name, value in reading.measurements.items() if value is not None}
-    metadata = {"slide": slide.name, "image": patch.image, "caption": patch.caption}
-    metadata |= {f"{layer}_by": whose for layer, whose in patch.whose.items() if whose}
-    properties: dict[str, Any] = {
-        "objectType": "annotation",
-        "measurements": measurements,
-        "metadata": metadata,
-    }
-    for layer, shades in colours.items():
-        finding = patch.counted[layer]
-        properties["classification"] = {"name": finding, "color": ImageColor.getrgb(shades[finding])}
-    ring = patch.place.qupath_corners[[0, 1, 2, 3, 0]].round(1).tolist()
-    return {
-        "type": "Feature",
-        "geometry": {"type": "Polygon", "coordinates": [ring]},
-        "properties": properties,
-    }
-
-
-def _collection(features: list[dict[str, Any]]) -> str:
-    return json.dumps({"type": "FeatureCollection", "features": features}, allow_nan=False)
+        every += (features := qupath.patch_features(slide, study.layers))
+        files.write_text(study.path / f"{slide.name}.patches.geojson", qupath.collection(features))
+        path = study.path / f"{slide.name}.layers.geojson"
+        if not (slide.readings and slide.readings.measured_in):
+            path.unlink(missing_ok=True)
+        elif slide.name in changed or not path.exists():
+            files.write_text(path, qupath.collection(qupath.layer_features(slide)))
+    _replace(study.path / "patches.geojson", qupath.collection(every).encode())

@@ -104,6 +104,7 @@ def test_medians_leave_out_doubtful_and_rejected_places():
         ({"patient": "p 1"}, [1], [SEVERE]),
     )
     assert (list(slides["epidermis_um"]), list(patients["epidermis_um"])) == ([100, 130], [110])
+    assert list(patients.loc[0, ["measured_mm", "unmeasured_mm"]]) == [3, 1]
 
 
 def test_a_patient_adds_up_blocks_but_not_the_slides_of_one():

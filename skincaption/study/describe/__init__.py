@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +19,7 @@ from skincaption.model import Model, load
 from skincaption.settings.schema import validated
 from skincaption.slides.epidermis.geojson import is_as_written
 from skincaption.slides.patches.cohort import as_paths, read_cohort
+from skincaption.slides.reading.reader import fingerprint
 from skincaption.slides.settings import PatchSettings
 from skincaption.study.describe.readings import DescribeJob, ModelSource
 from skincaption.study.folder import Study
@@ -129,7 +130,9 @@ def describe(
         others = [slide.name for slide in study.slides() if slide.patches and not (entries and slide.error)]
         with _within_reach(study, loaded, workers) as source:
             jobs = {
-                name: DescribeJob(cutting.get(name), folder.absolute(), name, source, edits)
+                name: DescribeJob(
+                    cutting.get(name), folder.absolute(), name, _scan(study, name), source, edits
+                )
                 for name in dict.fromkeys([*cutting, *others])
             }
             table = run(study, jobs, errors, workers, prune, shown=cutting.keys() or jobs.keys())
@@ -168,12 +171,12 @@ def _adopt(study: Study, model: Model, place: str) -> None:
     layers = [layer.name for layer in model.layers]
     for name in (name for name in model.concept_names if name in (*_COLUMNS, *layers)):
         raise InputError(f"The model has a concept named like the column '{name}'. Rename it.")
-    fingerprint = model.fingerprint()
+    identity = model.fingerprint()
     with study.changing() as facts:
-        if facts.model and facts.model.fingerprint == fingerprint:
+        if facts.model and facts.model.fingerprint == identity:
             place = place or facts.model.place
         facts.model = ModelFacts(
-            fingerprint=fingerprint,
+            fingerprint=identity,
             place=place,
             notice=model.notice,
             layers=layers,
@@ -229,6 +232,15 @@ def _copying(original: Path, folder: Path) -> Iterator[None]:
         yield
     finally:
         note_digests(folder, {manifest.name: files.sha256(manifest)})
+
+
+def _scan(study: Study, name: str) -> Path | None:
+    """The slide's file, if it is still where it was, and still the same scan."""
+    member = next(member for member in study.facts.members if member.name == name and member.source_id)
+    with suppress(InputError):
+        if (path := member.path(study.path)) and fingerprint(path) == member.source_id:
+            return path
+    return None
 
 
 def _warn_of_added_slides(study: Study) -> None:

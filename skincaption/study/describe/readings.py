@@ -15,12 +15,11 @@ from skincaption.model import Model, as_model
 from skincaption.slides.patches.chart import Place
 from skincaption.slides.patches.job import Cells, Cut, CutJob, as_cells
 from skincaption.stages.editing import edited
+from skincaption.study.describe.measuring import measured
 from skincaption.study.folder import flag_of
 from skincaption.study.records import AMOUNTS, Pictures, Reading, Readings, SlidePictures, reading_recipe
 from skincaption.text.vocabulary import TissueLayer
 
-# Grades from this one on are high: for skin, moderate dysplasia and worse.
-_FIRST_HIGH_GRADE = 2
 # Threads do not share a model, because Keras builds networks on first use.
 _loaded = threading.local()
 
@@ -45,11 +44,12 @@ class ModelSource:
 
 @dataclass(frozen=True)
 class DescribeJob:
-    """Without `cutting`, the slide is cut already."""
+    """Without `cutting`, the slide is cut already. `scan` is its file, if that is at hand."""
 
     cutting: CutJob | None
     folder: Path
     name: str
+    scan: Path | None
     model: ModelSource
     edits: bool
 
@@ -68,7 +68,11 @@ class DescribeJob:
             progress.note(f"{self}: described already.")
         else:
             done = self._read(cut, recipe)
-        if self.edits and self.model.place and not done.has_edits:
+        if self.model.place is None:
+            return
+        if done.measured_in != "slide" and (self.scan or not done.measured_in):
+            self._measure(cut, done)
+        if self.edits and not done.has_edits:
             self._draw_edits(done)
 
     def _read(self, cut: Cut, recipe: str) -> Readings:
@@ -84,6 +88,22 @@ class DescribeJob:
         )
         done.write(self.folder)
         return done
+
+    def _measure(self, cut: Cut, done: Readings) -> None:
+        model, stored = self.model.load(), SlidePictures.read(self.folder, self.name)
+        if not stored or "segmenter" not in model.stages:
+            return
+        for row, (values, outlines) in zip(
+            done.rows, measured(model, self.folder, cut, self.scan), strict=True
+        ):
+            done.readings[row["image"]].measurements, stored.pictures[row["image"]].outlines = (
+                values,
+                outlines,
+            )
+            row |= as_cells(**values)
+        stored.write(self.folder)
+        done.measured_in = "slide" if self.scan else "patches"
+        done.write(self.folder)
 
     def _draw_edits(self, done: Readings) -> None:
         """They are some twenty pictures, which take seconds, so only one patch of a slide has them."""
@@ -134,11 +154,8 @@ def featured(readings: Mapping[str, Reading], layers: Sequence[TissueLayer]) -> 
 def high_grade_probability(reading: Reading, layers: Sequence[TissueLayer]) -> float | None:
     """In the first graded layer. None if the model gives no probabilities for one."""
     for layer in (layer for layer in layers if layer.graded and layer.name in reading.probabilities):
-        high = list(layer.terms)[_FIRST_HIGH_GRADE:]
         shares = reading.probabilities[layer.name]
-        return round(
-            sum(share for finding, share in shares.items() if layer.findings[finding][-1] in high), 3
-        )
+        return round(sum(shares.get(finding, 0.0) for finding in layer.high_grades), 3)
     return None
 
 
@@ -147,7 +164,7 @@ def _cells(image: str, place: Place, reading: Reading, layers: Sequence[TissueLa
     cells |= as_cells(unsure=" ".join(reading.unsure), **reading.confidences)
     if (high_grade := high_grade_probability(reading, layers)) is not None:
         cells |= as_cells(high_grade_probability=high_grade)
-    return cells | as_cells(**reading.scores) | as_cells(**reading.measurements)
+    return cells | as_cells(**reading.scores)
 
 
 def _edits(model: Model, path: Path) -> tuple[str, list[str]]:
