@@ -18,7 +18,8 @@ test: lint browser
 	$(PYTEST) -m "not thorough" --durations 15
 
 thorough: browser
-	$(PYTEST) -m thorough
+	$(PYTEST) -m thorough --durations 15
+	$(PYTEST) -m "learnt and not thorough" --retrain
 
 lint: .venv/tools
 	$(BIN)/ruff check .

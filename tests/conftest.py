@@ -1,6 +1,8 @@
 import functools
 import gc
 import os
+import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,14 +13,13 @@ from hypothesis import settings
 
 import skincaption as sc
 from skincaption.cli import main
-from skincaption.stages import STAGES
 from skincaption.store import locations
-from skincaption.synthetic import write_patches
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
-FIRST_STAGES = ("vqgan", "captioner", "features", "concepts", "familiarity", "arae", "alignment")
-SLOW_FIXTURES = {"skin_model", "micro_run", "shipped", "two_devices", "shared", "browse"}
+ROOT = Path(__file__).parents[1]
+RECIPES = runpy.run_path(str(ROOT / "scripts/make_test_fixtures.py"))
+SLOW_FIXTURES = {"skin_model", "micro_run", "unbroken_run", "shipped", "two_devices", "shared", "browse"}
 
 settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -53,6 +54,10 @@ def seeded_vgg(tmp_path_factory):
     return weights_file
 
 
+def pytest_addoption(parser):
+    parser.addoption("--retrain", action="store_true", help="train the stored fixtures afresh")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share a trained model, or else a file, run in the same process. The longest start first."""
@@ -75,6 +80,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: [*longest, group(item)].index(group(item)))
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+        if "skin_model" in item.fixturenames:
+            item.add_marker(pytest.mark.learnt)
         if SLOW_FIXTURES & {*item.fixturenames} or item.get_closest_marker("thorough"):
             item.add_marker(pytest.mark.slow)
 
@@ -86,27 +93,11 @@ def pytest_collection_finish():
         tf.config.set_logical_device_configuration(device, [tf.config.LogicalDeviceConfiguration()] * 2)
         tf.debugging.disable_traceback_filtering()  # its wrappers slow down the building of graphs
         sys.modules["keras"].config.disable_traceback_filtering()
-        optimise_graphs(False)
     # On so few points, compiling UMAP costs more than it saves.
     os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
     # Graphs are millions of small objects, among which the collector would keep looking in vain.
     gc.freeze()
     gc.set_threshold(100_000, 20, 50)
-
-
-def optimise_graphs(is_on):
-    """Optimising a graph takes far longer than the few steps that most tests run on it."""
-    import tensorflow as tf
-
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_on})
-
-
-@pytest.fixture
-def optimised_graphs():
-    """As in a user's process. Without it sums round otherwise, and the prior can draw a few other codes."""
-    optimise_graphs(True)
-    yield
-    optimise_graphs(False)
 
 
 @pytest.fixture(scope="session")
@@ -140,14 +131,37 @@ def once(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def micro_manifest(once):
-    return once("micro-data", lambda out: write_patches(out, 60, size=32)) / "manifest.csv"
+def trained(once, request):
+    """A folder that scripts/make_test_fixtures.py has stored or, with --retrain, makes now."""
+
+    def unpack(name, out):
+        shutil.unpack_archive(ROOT / f"tests/fixtures/trained/{name}.tar.xz", out, filter="data")
+
+    def folder(name):
+        return once(
+            name, RECIPES[name] if request.config.getoption("retrain") else functools.partial(unpack, name)
+        )
+
+    return folder
 
 
 @pytest.fixture(scope="session")
-def micro_run(micro_manifest, micro_config, once):
+def micro_manifest(trained):
+    return trained("micro") / "data/manifest.csv"
+
+
+@pytest.fixture(scope="session")
+def micro_run(trained):
     """A finished run of every stage. Copy it before changing it."""
-    return once("micro-run", lambda out: sc.train(micro_manifest, out, "tiny", micro_config, STAGES[1:]))
+    return trained("micro") / "run"
+
+
+@pytest.fixture(scope="session")
+def unbroken_run(micro_manifest, micro_config, once):
+    """Trains some stages as in `micro_run`, but on this machine, whose rounding may differ."""
+    return lambda stages: once(
+        "-".join(stages), lambda out: sc.train(micro_manifest, out, "tiny", micro_config, stages)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -172,20 +186,14 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def skin_manifest(tmp_path_factory):
-    return write_patches(tmp_path_factory.mktemp("skin"), 1200, size=64)
+def skin_manifest(once):
+    return once("skin-data", RECIPES["skin_patches"]) / "manifest.csv"
 
 
 @pytest.fixture(scope="session")
-def skin_model(skin_manifest, tmp_path_factory):
+def skin_model(trained):
     """`tiny`, trained for long enough to have learnt something."""
-    optimise_graphs(True)
-    try:
-        return sc.train(
-            skin_manifest, tmp_path_factory.mktemp("runs") / "skin", "tiny", stages=[*FIRST_STAGES]
-        )
-    finally:
-        optimise_graphs(False)
+    return sc.load(trained("skin"))
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def test_saved_outputs_are_small_and_name_no_folder_of_ours(path):
     assert not any(folder in path.read_text("utf-8") for folder in ("/tmp/", "/home/", "site-packages"))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @each_notebook
 def test_a_notebook_runs_and_shows_the_pictures_that_were_saved(path, tmp_path, request):
     if reads_weights := "weights.h5" in path.read_text("utf-8"):

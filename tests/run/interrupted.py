@@ -9,7 +9,6 @@ import signal
 import sys
 
 import keras_nlp  # noqa: F401  imported once, before the children fork
-import tensorflow as tf
 
 import skincaption as sc
 from skincaption.run import runner
@@ -49,7 +48,6 @@ def arm(stage, moment, name):
 def attempt(death):
     if death:
         arm(*death.split(":"))
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})  # as in conftest.py
     manifest, out, config, stages = sys.argv[1:5]
     sc.train(manifest, out, "tiny", config, stages)
 

@@ -27,6 +27,7 @@ def digests(run):
     return {name: stage.digest for name, stage in read_bundle(run / "model").stages.items()}
 
 
+SOME_STAGES = ("vqgan", "captioner")
 SOME_DEATHS = ["vqgan:save:SIGKILL", "captioner:step:SIGTERM"]
 EVERY_DEATH = ["vqgan:save:SIGKILL", "vqgan:step:SIGKILL", "vqgan:publish:SIGKILL", "captioner:step:SIGTERM"]
 EVERY_DEATH += [
@@ -40,10 +41,10 @@ EVERY_DEATH += ["arae:step:SIGKILL", "alignment:step:SIGKILL"]
 
 @pytest.mark.parametrize(
     ("deaths", "stages"),
-    [(SOME_DEATHS, STAGES[1:4]), pytest.param(EVERY_DEATH, STAGES[1:], marks=pytest.mark.thorough)],
+    [(SOME_DEATHS, SOME_STAGES), pytest.param(EVERY_DEATH, STAGES[1:], marks=pytest.mark.thorough)],
 )
 def test_kills_in_a_stage_and_during_a_save(
-    deaths, stages, micro_run, micro_manifest, micro_config, tmp_path
+    deaths, stages, unbroken_run, micro_manifest, micro_config, tmp_path
 ):
     command = [
         sys.executable,
@@ -59,10 +60,10 @@ def test_kills_in_a_stage_and_during_a_save(
     expected = [-getattr(signal, death.split(":")[2]) for death in deaths]
     assert list(map(int, result.stdout.split())) == [*expected, 0], result.stderr
     assert "captioner: resuming at epoch 2, step 3" in result.stderr  # SIGTERM lost no step
-    assert digests(tmp_path) == {stage: digests(micro_run)[stage] for stage in stages}
+    assert digests(tmp_path) == digests(unbroken_run(stages))
     for stage in set(stages) - {"concepts", "familiarity"}:
         assert (tmp_path / stage / "history.csv").read_text() == (
-            micro_run / stage / "history.csv"
+            unbroken_run(stages) / stage / "history.csv"
         ).read_text()
 
 
@@ -70,13 +71,15 @@ def test_kills_in_a_stage_and_during_a_save(
     "event", ["nan", *(pytest.param(one, marks=pytest.mark.thorough) for one in ("full disk", "ctrl-c"))]
 )
 def test_a_stop_keeps_the_last_good_checkpoint(
-    event, micro_run, micro_manifest, micro_config, tmp_path, monkeypatch
+    event, unbroken_run, micro_manifest, micro_config, tmp_path, monkeypatch
 ):
+    unbroken = unbroken_run(SOME_STAGES)
+
     def train():
         sc.train(micro_manifest, tmp_path, "tiny", micro_config, "captioner")
 
-    (tmp_path / "run.json").write_bytes((micro_run / "run.json").read_bytes())
-    (tmp_path / "vqgan").symlink_to(micro_run / "vqgan")
+    (tmp_path / "run.json").write_bytes((unbroken / "run.json").read_bytes())
+    (tmp_path / "vqgan").symlink_to(unbroken / "vqgan")
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     steps, save = CaptionTrainer.steps_of_epoch, checkpoints.Checkpoints.save
 
@@ -104,7 +107,7 @@ def test_a_stop_keeps_the_last_good_checkpoint(
             train()
     assert list((tmp_path / "captioner" / "checkpoints").glob("*.index"))
     train()
-    assert digests(tmp_path)["captioner"] == digests(micro_run)["captioner"]
+    assert digests(tmp_path)["captioner"] == digests(unbroken)["captioner"]
 
 
 def test_a_worker_that_exits_first_does_not_fail_a_finished_run(
