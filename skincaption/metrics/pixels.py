@@ -6,8 +6,8 @@ from skimage.metrics import structural_similarity
 
 from skincaption.core.errors import InputError
 
-_BANDS = 4
-_SCALES = 4
+BANDS = 4
+SCALES = 4
 
 
 def fidelity(originals: np.ndarray, copies: np.ndarray) -> dict[str, np.ndarray]:
@@ -40,13 +40,13 @@ def colour_and_texture(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pixels = images.astype(np.int16, order="C")
 
     def by_band(values: np.ndarray) -> list[np.ndarray]:
-        bands = np.array_split(values, _BANDS, axis=1)
+        bands = np.array_split(values, BANDS, axis=1)
         return [
             band.sum(axis=1, dtype=np.int32).mean(axis=1) / (32 * max(band.shape[1], 1)) for band in bands
         ]
 
     texture = []
-    for step in 2 ** np.arange(_SCALES):
+    for step in 2 ** np.arange(SCALES):
         texture += by_band(np.abs(pixels[:, step:] - pixels[:, :-step]))
         texture += by_band(np.abs(pixels[:, :, step:] - pixels[:, :, :-step]))
     return np.concatenate(by_band(pixels), axis=1), np.concatenate(texture, axis=1)

@@ -15,8 +15,10 @@ from skincaption.core.files import PathLike
 from skincaption.layers._backend import Tensor
 from skincaption.model import Model, as_model
 from skincaption.models.sentences import FREE
+from skincaption.run import exported_pixels
 from skincaption.stages.arae import Alignment
 from skincaption.stages.captioner import Captioner
+from skincaption.stages.familiarity import Familiarity
 from skincaption.stages.image_features import FromVQGAN
 from skincaption.stages.latent import LatentSpace
 from skincaption.stages.pictures import Drawing, best_decoder
@@ -36,10 +38,12 @@ _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets
 def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
     """Write a SavedModel with those endpoints that the model's stages allow, and return its folder.
 
-    They are `caption`, `segment`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and `concept_scores`.
+    They are `caption`, `flag`, `segment`, `encode`, `decode`, `reconstruct`, `draw`, `embed`, `render` and
+    `concept_scores`.
 
     Args:
-        out: A new or empty folder, or that of an earlier export, which is replaced.
+        out: A new or empty folder, or that of an earlier export, which is replaced. Your own files in its
+            `assets.extra` stay.
         model: A `Model`, or a name for `load`. By default the shipped one.
 
     Example:
@@ -70,8 +74,10 @@ def export(out: PathLike, model: Model | PathLike | None = None) -> Path:
         signatures = graphs | {"serving_default": next(iter(graphs.values()))}
         tf.saved_model.save(module, scratch, signatures)
         write_bundle(bundle, Path(scratch) / WITHIN_EXPORT)
-        for name in present - {"saved_model.pb", "fingerprint.pb"}:
-            shutil.rmtree(folder / name)
+        # The rest of assets.extra is the user's: TensorFlow Serving keeps its warm-up requests there.
+        for own in ("variables", "assets", WITHIN_EXPORT):
+            if (folder / own).exists():
+                shutil.rmtree(folder / own)
         shutil.copytree(scratch, folder, dirs_exist_ok=True)
     return folder
 
@@ -80,7 +86,7 @@ def _endpoints(model: Model) -> dict[str, Endpoint]:
     settings, stages, endpoints = model.settings, model.stages, dict[str, Endpoint]()
 
     def fitted(images: Tensor) -> Tensor:
-        return _fitted(images, settings.data.image_size)
+        return exported_pixels.fitted(images, settings.data.image_size)
 
     def decode(codes: Tensor) -> Tensor:
         return _from_network(best_decoder(model).decode(codes))
@@ -93,7 +99,9 @@ def _endpoints(model: Model) -> dict[str, Endpoint]:
     def caption_by_arae(images: Tensor) -> Tensor:
         alignment, own = model.stage(Alignment), settings.alignment
         if alignment.reads_pixels:
-            codes = alignment.text_codes(_fitted(images, own.load_size)[:, own.centre, own.centre])
+            codes = alignment.text_codes(
+                exported_pixels.fitted(images, own.load_size)[:, own.centre, own.centre]
+            )
         else:
             codes = alignment.text_codes(model.stage(VQGAN).features(fitted(images)))
         return _as_text(alignment.space.network.generate(codes), alignment.space.tokenizer.tokens)
@@ -125,6 +133,9 @@ def _endpoints(model: Model) -> dict[str, Endpoint]:
         concepts = list(model.concepts.values())
         normals, offsets = np.stack([one.normal for one in concepts], 1), [one.offset for one in concepts]
         endpoints["concept_scores"] = (lambda images: embed(images) @ normals + offsets), _IMAGES
+    if "familiarity" in stages:
+        familiarity = model.stage(Familiarity)
+        endpoints["flag"] = (lambda images: exported_pixels.flags(familiarity, fitted(images))), _IMAGES
     return endpoints
 
 
@@ -176,24 +187,5 @@ def _as_text(ids: Tensor, tokens: list[str]) -> Tensor:
     return tf.strings.reduce_join(capitalised, axis=1, separator=" ")
 
 
-def _fitted(images: Tensor, size: int) -> Tensor:
-    """The central square at `size`, as Pillow makes it: Lanczos across and then down, rounding after each."""
-    height, width = tf.unstack(tf.cast(tf.shape(images)[1:3], tf.float32))
-    side = tf.minimum(height, width)
-    scale = size / side
-    for shape, scales, shifts in (
-        ((tf.shape(images)[1], size), (1.0, scale), (0.0, (side - width) / 2 * scale)),
-        ((size, size), (scale, 1.0), ((side - height) / 2 * scale, 0.0)),
-    ):
-        images = _as_bytes(
-            tf.raw_ops.ScaleAndTranslate(images=images, size=shape, scale=scales, translation=shifts)
-        )
-    return tf.ensure_shape(images, (None, size, size, 3))
-
-
 def _from_network(values: Tensor) -> Tensor:
-    return _as_bytes((values + 1) * 127.5)
-
-
-def _as_bytes(values: Tensor) -> Tensor:
-    return tf.saturate_cast(tf.round(values), tf.uint8)
+    return exported_pixels.as_bytes((values + 1) * 127.5)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 UNLIKE = "unlike the training images"
 TURNED = "not upright"
 NO_EPIDERMIS = "no epidermis"
-_FLAGS = [TURNED if fault == "turn" else f"{UNLIKE} in {fault}" for fault in FAULTS]
+FLAGS = [TURNED if fault == "turn" else f"{UNLIKE} in {fault}" for fault in FAULTS]
 # Tissue from another laboratory lies somewhat outside the training images, and must still be captioned.
 _MARGIN, _LEAST_DOUBT = 1.5, 0.9
 _USUAL_PERCENTILE = 99
@@ -132,8 +132,7 @@ class FaultDetector:
         doubts = 1 - softmax(logits, axis=1)[:, 0]
         is_unlike = (doubts > self.most_doubt) | (np.linalg.norm(whitened, axis=1) > 1)
         return [
-            _FLAGS[row[1:].argmax()] if unlike else None
-            for unlike, row in zip(is_unlike, logits, strict=True)
+            FLAGS[row[1:].argmax()] if unlike else None for unlike, row in zip(is_unlike, logits, strict=True)
         ]
 
 

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 import skincaption as sc
 from skincaption.data.images import read_image
-from skincaption.run import export
+from skincaption.run import export, exported_pixels
 from skincaption.settings.config import resolve_settings
+from skincaption.slides.patches import presence
+from skincaption.stages.familiarity import Familiarity
 from skincaption.synthetic import draw_patch
 from skincaption.text.tokenizer import Tokenizer
 
@@ -32,6 +34,7 @@ np.savez(
     wide=saved.caption(np.load("wide.npy")).numpy().astype("S"), names=saved.concept_names.numpy().astype("S"),
     encode=codes, decode=saved.decode(codes[:1]), embed=w, render=saved.render(w[:1]),
     reconstruct=saved.reconstruct(images), draw=saved.draw(["The epidermis shows full-thickness dysplasia."]),
+    flag=saved.flag(np.concatenate([images[:, ::-1], np.full_like(images, 240), images])).numpy().astype("S"),
     scores=saved.concept_scores(images),
 )
 """
@@ -41,7 +44,7 @@ def texts(captions):
     return [caption.text.encode() for caption in captions]
 
 
-def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path, optimised_graphs):
+def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path):
     assert cli("export", "--out", tmp_path / "saved")[:2] == (0, f"{tmp_path / 'saved'}\n")
     wide = np.pad(IMAGES.repeat(2, 1).repeat(2, 2), ((0, 0), (0, 0), (45, 46), (0, 0)), "reflect")
     np.save(tmp_path / "images.npy", IMAGES)
@@ -50,6 +53,8 @@ def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path, 
     results, model = np.load(tmp_path / "results.npz"), sc.load(tmp_path / "saved")
     assert list(results["caption"]) == list(results["layer"]) == texts(model.caption(IMAGES))
     assert len(set(results["caption"])) > 2
+    flags = [one.flag or "" for one in model.caption([*IMAGES[:, ::-1], *np.full_like(IMAGES, 240), *IMAGES])]
+    assert (list(results["flag"].astype(str)), all(flags[:10])) == (flags, True)
     assert list(results["wide"]) == texts(model.caption(wide))
     assert (results["encode"] == model.encode(IMAGES)).mean() > 0.999
     assert np.abs(results["decode"].astype(int) - model.decode(results["encode"][:1])).mean() < 0.1
@@ -65,11 +70,14 @@ def test_the_export_gives_the_same_results_with_tensorflow_alone(cli, tmp_path, 
 def test_greedy_and_arae_captions_are_exported_and_replace_an_earlier_export(tmp_path):
     bundle = sc.load(MICRO).bundle
     greedy = resolve_settings(bundle.settings, {"captioner": {"decoding": "greedy"}})
+    warm_up = tmp_path / "saved/assets.extra/tf_serving_warmup_requests"
     for names in (("vqgan", "captioner"), ("arae", "alignment")):
         model = sc.Model(
             replace(bundle, settings=greedy, stages={name: bundle.stages[name] for name in names})
         )
         saved = tf.saved_model.load(sc.export(tmp_path / "saved", model))
+        assert warm_up.exists() == ("arae" in names)
+        warm_up.write_text("the user's")
         assert list(saved.caption(IMAGES).numpy()) == texts(model.caption(IMAGES))
         assert "vqgan" not in names or (saved.encode(IMAGES) == model.encode(IMAGES)).numpy().mean() > 0.98
         assert (hasattr(saved, "encode"), sc.load(tmp_path / "saved").stages) == ("vqgan" in names, names)
@@ -87,7 +95,21 @@ def test_text_is_written_as_the_tokenizer_writes_it(ids):
 @pytest.mark.parametrize("shape", [(64, 64), (200, 131), (30, 47)])
 def test_images_are_scaled_as_the_library_scales_them(shape):
     image = IMAGES[0, -shape[0] :, : shape[1]]
-    np.testing.assert_allclose(export._fitted(image[None], 64)[0], read_image(image, 64), atol=1)
+    np.testing.assert_allclose(exported_pixels.fitted(image[None], 64)[0], read_image(image, 64), atol=1)
+
+
+@pytest.mark.parametrize("name", ["shipped-1", "shipped"])
+def test_the_flag_is_the_library_s_on_real_skin_and_on_radiology(name, shared):
+    skin, scans = (sorted(shared.glob(f"data/{folder}/images/*")) for folder in ("real-skin", "medpix"))
+    upright = np.stack([read_image(path, 256) for path in (*skin[::10], *scans[:4])])
+    dermis = np.tile(upright[:12, -64:], (1, 4, 1, 1))
+    images, stage = np.concatenate([upright, upright[:6, ::-1], dermis]), sc.load(name).stage(Familiarity)
+    flags = [flag or "" for flag in stage.flags(images)]
+    assert list(exported_pixels.flags(stage, tf.constant(images)).numpy().astype(str)) == flags
+    assert {"", "not upright"} < set(flags)
+    assert ("no epidermis" in flags) == stage.record.needs_epidermis
+    probabilities = [*map(presence._probability, images)]
+    np.testing.assert_allclose(exported_pixels.epidermis_probabilities(images), probabilities, atol=0.01)
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path):

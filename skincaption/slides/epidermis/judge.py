@@ -24,10 +24,10 @@ FEATURES = 25
 # The side of a cell of the answer, and what a strip's sides must be a multiple of.
 CELL_UM = 20.0
 BLOCK_UM = 80.0
-_STAIN_WINDOW_UM = 600.0
-_STAIN_DEPTH_UM = 480.0
-_FAINTEST_STAIN = 0.06
-_LOGARITHMS = np.log(np.maximum(np.arange(256), 12), dtype=np.float32)
+STAIN_WINDOW_UM = 600.0
+STAIN_DEPTH_UM = 480.0
+FAINTEST_STAIN = 0.06
+LOGARITHMS = np.log(np.maximum(np.arange(256), 12), dtype=np.float32)
 
 Maps = TypeVar("Maps")
 
@@ -50,16 +50,16 @@ def features(strip: np.ndarray, glass: np.ndarray) -> np.ndarray:
     rows, columns = strip.shape[0] // 4, strip.shape[1] // 4
     blocks = strip.reshape(rows, 4, columns, 4, 3).transpose(4, 1, 3, 0, 2).reshape(3, 16, rows, columns)
     white = np.log(np.atleast_2d(glass).T, dtype=np.float32)[:, None, None]
-    density = np.maximum(white - _LOGARITHMS.take(blocks), 0)
+    density = np.maximum(white - LOGARITHMS.take(blocks), 0)
     means = density.mean(axis=1)
 
-    upper = means[:, : round(_STAIN_DEPTH_UM / (4 * strips.MPP))]
+    upper = means[:, : round(STAIN_DEPTH_UM / (4 * strips.MPP))]
     is_tissue = np.minimum(upper[1] / 0.15, 1) ** 2
     totals = np.vstack([(upper * is_tissue).sum(axis=1), is_tissue.sum(axis=0)])
-    totals = ndimage.uniform_filter1d(totals, round(_STAIN_WINDOW_UM / (4 * strips.MPP)), axis=1)
+    totals = ndimage.uniform_filter1d(totals, round(STAIN_WINDOW_UM / (4 * strips.MPP)), axis=1)
     usual = totals[:3] / np.maximum(totals[3], 1e-3)
     # Eosin alone hardly absorbs red, and dividing by that little would only magnify noise.
-    usual = np.maximum(usual, np.maximum(0.25 * usual[1], _FAINTEST_STAIN))
+    usual = np.maximum(usual, np.maximum(0.25 * usual[1], FAINTEST_STAIN))
     red, green, blue = density / usual[:, None, None]
 
     darkness = (red + green + blue) / 3
@@ -74,7 +74,7 @@ def features(strip: np.ndarray, glass: np.ndarray) -> np.ndarray:
 
 def log_odds(strip: np.ndarray, glass: np.ndarray) -> np.ndarray:
     """For each column and depth of cells, the log odds of the line being there against the column having none."""
-    *hidden, (kernel, bias) = _layers(WEIGHTS)
+    *hidden, (kernel, bias) = stored_layers(WEIGHTS)
     remaining = iter(hidden)
 
     def layer(maps: np.ndarray, channels: int, size: int, stride: int) -> np.ndarray:
@@ -97,7 +97,7 @@ def _convolved(maps: np.ndarray, kernel: np.ndarray, bias: np.ndarray, stride: i
 
 
 @cache
-def _layers(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
+def stored_layers(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
     with np.load(path) as stored:
         arrays = [stored[f"arr_{number}"].astype(np.float32) for number in range(len(stored))]
     return list(zip(arrays[::2], arrays[1::2], strict=True))
