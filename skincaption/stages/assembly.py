@@ -1,5 +1,6 @@
 """A stored model from Keras networks, for `Model.from_parts`."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from skincaption.stages import linked
 from skincaption.stages.captioner import CAPTIONER_KEYS, Captioner, sentence_tokens
 from skincaption.stages.concepts import Concept, Concepts, concept_weights
 from skincaption.stages.latent import AUTOENCODER_KEYS
-from skincaption.stages.vqgan import VQVAE_KEYS
+from skincaption.stages.vqgan import VQVAE_KEYS, foreign_parts
 from skincaption.store.bundle import Bundle, StoredStage
 from skincaption.text.tokenizer import Tokenizer
 from skincaption.text.vocabulary import Vocabulary
@@ -34,9 +35,20 @@ def assemble(
 ) -> Bundle:
     """See `Model.from_parts`."""
     codes = _config(vqvae, VQVAE, "vqvae")
+    own = json.loads(json.dumps({name: codes[name] for name in ("encoder", "decoder") if name in codes}))
+    if foreign := next(foreign_parts(own), None):
+        raise InputError(
+            f"A model folder holds no code, so it cannot hold '{foreign}'. Make your encoder and decoder of "
+            "Keras's layers and skincaption's, in a Sequential or a functional model, with no Lambda."
+        )
+    if own and (stride := _own_stride(vqvae, image_size)) != _stride(codes):
+        codes |= {
+            "halvings": 1,
+            "pixel_block": stride // 2,
+        }  # the other stages take the grid of codes from these
     config: dict[str, Any] = {"data": {"image_size": image_size}, "vqgan": _vqgan_settings(codes, image_size)}
     config["captioner"] = {"fine_filters": None}
-    stages = {"vqgan": StoredStage(vqvae.get_weights())}
+    stages = {"vqgan": StoredStage(vqvae.get_weights(), {"own_networks": own} if own else {})}
     if captioner is not None:
         config["captioner"], stages["captioner"] = _captioner(captioner, tokenizer, vocabulary, codes)
     elif tokenizer is not None or vocabulary is not None:
@@ -46,7 +58,7 @@ def assemble(
     if autoencoder is not None:
         sizes = _config(autoencoder, FeatureAutoencoder, "feature_autoencoder")
         _refuse_misfit("feature_autoencoder", "code_width", sizes["code_width"], codes["code_width"])
-        _refuse_misfit("feature_autoencoder", "grid", sizes["grid"], image_size // vqvae.encoder.stride)
+        _refuse_misfit("feature_autoencoder", "grid", sizes["grid"], image_size // _stride(codes))
         config["features"] = {key: sizes[key] for key in AUTOENCODER_KEYS}
         stages["features"] = StoredStage(autoencoder.get_weights())
     if concepts is not None:
@@ -97,6 +109,22 @@ def _config(network: keras.Model, kind: type[keras.Model], name: str) -> dict[st
             f"{name} must be a skincaption.models.{kind.__name__}, not {type(network).__name__}."
         )
     return network.get_config()
+
+
+def _stride(codes: Mapping[str, Any]) -> int:
+    return codes["pixel_block"] * 2 ** codes["halvings"]
+
+
+def _own_stride(vqvae: VQVAE, image_size: int) -> int:
+    """The pixels along the side of a code, found by trying the user's networks."""
+    images = keras.ops.zeros((1, image_size, image_size, 3))
+    _, rows, columns = (codes := vqvae.encode(images)).shape
+    if rows != columns or image_size % (2 * rows) or vqvae.decode(codes).shape != images.shape:
+        raise InputError(
+            f"The vqvae makes {rows} x {columns} codes of {image_size} px. Each code must span a square of an even "
+            "number of pixels, and the decoder must give back the image's size."
+        )
+    return image_size // rows
 
 
 def _vqgan_settings(codes: Mapping[str, Any], image_size: int) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,7 +12,7 @@ import pandas as pd
 
 from skincaption.core import files
 from skincaption.core.batches import map_batches
-from skincaption.core.errors import InputError
+from skincaption.core.errors import InputError, ModelError
 from skincaption.data.images import from_network, tile, to_network
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
@@ -26,6 +28,15 @@ if TYPE_CHECKING:
 _SAME_NAMES = ("filters", "halvings", "codebook_size", "code_width", "groups", "attention", "dropout")
 VQVAE_KEYS = {key: key for key in (*_SAME_NAMES, "pixel_block", "grain", "commitment")}
 VQVAE_KEYS |= {"unit_length": "unit_length_codes", "decay": "codebook_decay"}
+# What a user's own networks may hold, beside Keras's layers and ours.
+_PLAIN_MODULES = {f"keras.{name}" for name in ("initializers", "regularizers", "constraints")}
+_PLAIN_MODULES |= {"keras.src.ops.numpy", "keras.src.ops.nn"}
+_PLAIN_CLASSES = {
+    ("keras", "Sequential"),
+    ("keras", "DTypePolicy"),
+    ("keras.src.models.functional", "Functional"),
+}
+_PLAIN_CLASSES |= {("None", f"__{name}__") for name in ("keras_tensor", "tuple", "slice", "ellipsis")}
 _PICTURED = 8
 # SSIM hardly notices a tint on the glass, so L1 must count for more.
 _SSIM_WEIGHT = 0.5
@@ -85,10 +96,23 @@ class VQGAN(Codes):
 
     name = "vqgan"
 
+    class Record(Stage.Record):
+        """`own_networks` has the Keras config of a user's own "encoder" or "decoder"."""
+
+        own_networks: dict[str, dict[str, Any]] | None = None
+
+    record: Record
+
     def new_network(self) -> keras.Model:
         from skincaption.models import VQVAE
 
-        return VQVAE(**{argument: getattr(self.settings.vqgan, key) for argument, key in VQVAE_KEYS.items()})
+        own = self.record.own_networks or {}
+        if foreign := next(foreign_parts(own), None):
+            raise ModelError(
+                f"The model's own networks name '{foreign}', which could run code. It is not loaded."
+            )
+        sizes = {argument: getattr(self.settings.vqgan, key) for argument, key in VQVAE_KEYS.items()}
+        return VQVAE.from_config(sizes | copy.deepcopy(own))
 
     def new_discriminator(self) -> keras.Model:
         from skincaption.models import PatchGAN
@@ -115,7 +139,9 @@ class VQGAN(Codes):
         from skincaption.layers._backend import in_graph
         from skincaption.training import VQGANTrainer
 
-        stage, settings, runtime = cls(job.model), job.settings.vqgan, job.settings.runtime
+        settings, runtime, start = job.settings.vqgan, job.settings.runtime, job.start(cls)
+        stage = cls(job.model, start.record if start else None)
+        job.data.workers.download(stage.perceptual_loss)
         with job.scope(settings.precision):
             perceptual = stage.perceptual_loss()
         examples = job.examples(lambda rows: [_cropped_for_training(job, rows, settings, settings.crop_size)])
@@ -204,6 +230,30 @@ class FineCodes(Codes):
 
 def finest_codes(model: StagedModel) -> Codes:
     return model.stage(FineCodes) if "fine" in model.stages else model.stage(VQGAN)
+
+
+def foreign_parts(config: Any) -> Iterator[str]:
+    """The classes in a Keras config that may do more than arithmetic. Keras's safe mode lets some read files."""
+    if isinstance(config, dict) and "class_name" in config and not _only_computes(config):
+        yield str(config["class_name"])
+    if isinstance(config, dict | list | tuple):
+        for item in config.values() if isinstance(config, dict) else config:
+            yield from foreign_parts(item)
+
+
+def _only_computes(config: dict[str, Any]) -> bool:
+    import keras
+
+    module, name, registered = (str(config.get(key)) for key in ("module", "class_name", "registered_name"))
+    if name == "function":
+        return False
+    if registered not in ("None", name):
+        kind = keras.saving.get_registered_object(registered)
+        return getattr(kind, "__module__", "").startswith(("skincaption.layers.", "skincaption.models."))
+    if module == "keras.layers":
+        home = getattr(getattr(keras.layers, name, None), "__module__", "")
+        return home.startswith("keras.src.layers.") and ".preprocessing." not in home and name != "Lambda"
+    return module in _PLAIN_MODULES or (module, name) in _PLAIN_CLASSES
 
 
 def _cropped_for_training(job: Job, rows: pd.DataFrame, copies: Copying, side: int | None) -> Column:

@@ -59,6 +59,11 @@ class Workers:
             action()
         self.any(False)
 
+    def download(self, fetch: Callable[[], object]) -> None:
+        """Workers that share a home folder would all write one file at once. After this they find the chief's."""
+        if self._are_several:
+            self.by_chief(fetch)
+
     def part(self) -> None:
         """Call this last: a worker that exits can cut off its own last answer, and nobody needs this one."""
         with suppress(*LOST_WORKER):

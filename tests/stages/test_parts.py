@@ -155,3 +155,47 @@ def test_a_model_with_a_further_concept_replaces_itself_but_not_the_reverse(
     assert list(sc.load(tmp_path).concepts)[-1] == "turned"
     with pytest.raises(sc.InputError, match="whose 'concepts' would be lost"):
         sc.load(micro_run / "model").save(tmp_path)
+
+
+def own_vqvae(*extra):
+    """A Sequential encoder of stride 4, and a functional decoder."""
+    convolution = functools.partial(keras.layers.Conv2D, kernel_size=3, padding="same")
+    chain = [
+        convolution(4, strides=2),
+        layers.ResidualBlock(4, 2),
+        *extra,
+        layers.Downsample(),
+        convolution(8),
+    ]
+    features = keras.Input((None, None, 8))
+    hidden = keras.layers.UpSampling2D(4)(features + convolution(8, activation="relu")(features))
+    decoder = keras.Model(features, convolution(3)(hidden))
+    return models.VQVAE(codebook_size=16, code_width=8, encoder=keras.Sequential(chain), decoder=decoder)
+
+
+@pytest.mark.slow
+def test_a_user_s_own_encoder_and_decoder_are_saved_tuned_and_exported(images, micro_manifest, tmp_path):
+    vqvae, pixels = own_vqvae(), images / np.float32(127.5) - 1
+    sc.Model.from_parts(vqvae, 16).save(tmp_path / "own")
+    own = sc.load(tmp_path / "own")
+    saved = tf.saved_model.load(sc.export(tmp_path / "saved", own))
+    for codes in (own.encode(images), saved.encode(images)):
+        assert np.mean(np.equal(codes, vqvae.encode(pixels))) > 0.99
+    short = {"epochs": 1, "max_steps_per_epoch": 2, "augmented_copies": 0}
+    config = {"vqgan": short | {"perceptual_weight": 0, "adversarial_weight": 0}, "features": short}
+    sc.train(micro_manifest, tmp_path / "run", None, config, "vqgan,features", start_from=own)
+    trained = sc.load(tmp_path / "run/model")
+    assert type(trained.vqvae.encoder) is keras.Sequential
+    assert trained.render(trained.embed(images)).shape == images.shape
+    assert 0 < np.abs(trained.vqvae.get_weights()[0] - vqvae.get_weights()[0]).max() < 0.1
+
+
+def test_own_networks_that_could_run_code_are_neither_saved_nor_loaded(images, tmp_path):
+    with pytest.raises(sc.InputError, match="cannot hold 'Lambda'"):
+        sc.Model.from_parts(own_vqvae(keras.layers.Lambda(lambda values: values)), 16)
+    sc.Model.from_parts(own_vqvae(), 16).save(tmp_path)
+    text = (tmp_path / "model.json").read_text()
+    for name in ("Lambda", "TFSMLayer", "StringLookup"):
+        (tmp_path / "model.json").write_text(text.replace('"UpSampling2D"', f'"{name}"'))
+        with pytest.raises(sc.ModelError, match=f"'{name}', which could run code"):
+            sc.load(tmp_path).encode(images)
