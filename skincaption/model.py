@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.images import ImageLike, Images, as_sequence
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 class Model(StagedModel):
     """A trained model, from `skincaption.load`, `skincaption.train` or `Model.from_parts`.
 
-    `images` is a path, a PIL image or a uint8 array (height, width, 3); a list of those; or one batch array.
+    `images` is a path, a PIL image, or a uint8 array or tensor (height, width, 3); a list of those; or a batch.
     The central square of each is scaled to the model's size. Results are batch-first, also for a single
     image. Shapes below are those of every preset but `tiny`, whose images have 64 px.
 
@@ -157,6 +158,8 @@ class Model(StagedModel):
         bundle = self.current()
         refuse_to_replace(Path(folder), bundle, overwrite)
         write_bundle(bundle, Path(folder))
+        for remark in self.remarks:
+            progress.note(remark)
 
     def caption(
         self, images: Images, method: str | None = None, decoding: str | None = None, beams: int = 4

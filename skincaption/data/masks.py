@@ -44,7 +44,8 @@ def with_masks(rows: pd.DataFrame, manifest: Path) -> pd.DataFrame:
 
 def mask_digests(rows: pd.DataFrame) -> pd.Series:
     """For the rows of `with_masks`. A missing file has none, and is reported when it is read."""
-    return rows["mask_path"].map(lambda path: files.sha256(Path(path)) if Path(path).is_file() else "")
+    digests = [files.sha256(path) if path.is_file() else "" for path in map(Path, rows["mask_path"])]
+    return pd.Series(digests, rows.index, object)
 
 
 def read_mask(path: str, image: str, size: int) -> np.ndarray:

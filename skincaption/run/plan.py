@@ -14,6 +14,7 @@ from skincaption.stages import KINDS, ancestors
 from skincaption.stages.captioner import Captioner
 from skincaption.stages.concepts import refusal_of
 from skincaption.stages.sparing import lacking_findings
+from skincaption.store.bundle import seen_by
 
 _FEW_EXAMPLES = 5
 
@@ -80,6 +81,12 @@ def announce(manifest: Manifest, request: Request, wanted: Collection[str]) -> N
     lines = [*framing_warnings(manifest.rows, start.bundle.framing if start else {})]
     if request.stages is None and (manifest.rows["caption"] == "").all():
         lines.append("the manifest has no captions, so the stages that learn from them are left out")
+    is_tested = manifest.rows["split"] == "test"
+    if start and (seen := (seen_by([start.bundle], manifest.rows) & is_tested).sum()):
+        lines.append(
+            f"the model to start from was trained or chosen on the slides of {seen} of the {is_tested.sum()} test "
+            "images, so those cannot test the tuned model; test it on new slides"
+        )
     lines += _losses(manifest, request.settings, start, steps) if start else []
     if "captioner" in wanted and manifest.is_controlled:
         lines += _scarcities(manifest, start)

@@ -14,6 +14,7 @@ from skincaption.settings.config import Settings, resolve_settings
 from skincaption.stages import KINDS, STAGES, ancestors
 from skincaption.stages.encoders import Encoder, EncoderLike
 from skincaption.stages.image_features import encoder_defaults, encoder_of_run, image_features
+from skincaption.stages.stage import training_captions
 from skincaption.text.vocabulary import Vocabulary
 
 
@@ -102,7 +103,7 @@ def _keeping_parents(preset: Settings, start: Model, wanted: Sequence[str]) -> S
 
 
 def _refuse_empty_splits(manifest: Manifest, needs_captions: bool) -> None:
-    captions = {split: manifest.rows["caption"][manifest.rows["split"] == split] for split in LEARNT_FROM}
+    captions = {split: training_captions(manifest)[manifest.rows["split"] == split] for split in LEARNT_FROM}
     if empty := [split for split in LEARNT_FROM if captions[split].empty]:
         raise InputError(
             f"{manifest.path} has no {empty[0]} rows. Mark some in the split column or, "

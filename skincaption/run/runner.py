@@ -146,9 +146,9 @@ def _card(model: StagedModel, steps: Plan, parent: StagedModel | None) -> Iterat
     if framing:
         cutting = ", ".join(f"{key} {value}" for key, value in framing.items())
         yield f"Its patches were cut with {cutting}, and `describe` cuts them so too."
+    yield from model.remarks
     table = ["| Stage | Epoch kept | Validation |", "|---|---|---|"]
     for name, stage in model.opened.items():
-        yield from stage.remarks()
         figures = ", ".join(f"{key} {value:.4g}" for key, value in stage.record.validation.items())
         cells = (
             f"{stage.record.epoch or ''} | {figures}"

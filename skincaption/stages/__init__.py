@@ -122,6 +122,11 @@ class StagedModel:
         """Internal: whether it can embed images."""
         return self.image_features.w_stage in self.stages
 
+    @property
+    def remarks(self) -> list[str]:
+        """Internal: what whoever is given the model must know."""
+        return [remark for stage in self.opened.values() for remark in stage.remarks()]
+
     def stage(self, kind: type[Kind]) -> Kind:
         """Internal: that stage, or a `ModelError` that says how to get it."""
         if kind.needs_vqgan:

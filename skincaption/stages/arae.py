@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -15,7 +15,7 @@ from skincaption.data.images import read_batches, to_network
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.stages.captioner import Caption, teacher_forced_accuracy
-from skincaption.stages.stage import Stage, Tensor, traced
+from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
 from skincaption.text.tokenizer import WordTokenizer
 from skincaption.text.tokens import END
 
@@ -128,6 +128,9 @@ class TextAutoencoder(Stage):
         sizes = self.settings.arae.model_dump(include=keys | {"stack_start", "plain_gan"})
         return ARAE(len(self.record.tokens), self.record.length, **sizes)
 
+    def remarks(self) -> Iterator[str]:
+        return stored_words_remark(self.name, self.record.tokens, self.model.vocabulary)
+
     @cached_property
     def space(self) -> TextSpace:
         return TextSpace(self.network, WordTokenizer(self.record.tokens))
@@ -139,7 +142,7 @@ class TextAutoencoder(Stage):
         from skincaption.training import ARAETrainer
         from skincaption.training.loop import learning_rate
 
-        settings, captions = job.settings.arae, job.manifest.clean_captions
+        settings, captions = job.settings.arae, job.data.captions
         texts = list(captions[job.data.rows("train", captioned=True).index])
         if start := job.start(cls):
             tokenizer, length = WordTokenizer(start.record.tokens), start.record.length
@@ -235,7 +238,7 @@ class Alignment(Stage):
 
         def columns(rows: pd.DataFrame) -> list[Column]:
             """No flips: captions can name left and right."""
-            tokens = stage.tokens(list(manifest.clean_captions[rows.index]))
+            tokens = stage.tokens(list(job.data.captions[rows.index]))
             if stage.reads_pixels:
                 return [job.data.images(rows, flips=False, size=settings.load_size), tokens]
             grids = features.for_training(job, rows, None, flips=False)

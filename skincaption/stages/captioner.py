@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
@@ -19,7 +19,7 @@ from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.stages.image_features import image_features
 from skincaption.stages.sparing import Spared
-from skincaption.stages.stage import Stage, Tensor, traced
+from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
 from skincaption.text.tokenizer import Tokenizer, padded, whole_tokens
 from skincaption.text.tokens import PADDING, UNKNOWN
 from skincaption.text.vocabulary import Vocabulary
@@ -151,7 +151,7 @@ class Captioner(Stage):
         return cls(job.model, stage.record.model_copy(update={"temperatures": temperatures}), stage.weights)
 
     def training_columns(self, job: Job, rows: pd.DataFrame) -> list[Column]:
-        pieces = self.tokenizer.split(list(job.manifest.clean_captions[rows.index]))
+        pieces = self.tokenizer.split(list(job.data.captions[rows.index]))
         most = self.settings.captioner.max_tokens - 2
         if cut := sum(len(row) > most for row in pieces):
             progress.note(
@@ -199,6 +199,9 @@ class Captioner(Stage):
                     probabilities[is_stated], truth[is_stated], expected
                 )
         return temperatures
+
+    def remarks(self) -> Iterator[str]:
+        return stored_words_remark(self.name, self.record.tokens, self.vocabulary)
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -353,7 +356,7 @@ class Captioner(Stage):
 
 def _learnt_tokenizer(job: Job, start: Captioner | None) -> Tokenizer:
     manifest, size = job.manifest, job.settings.captioner.vocabulary_size
-    captions = list(manifest.clean_captions[job.data.rows("train", captioned=True).index])
+    captions = list(job.data.captions[job.data.rows("train", captioned=True).index])
     layers = manifest.vocabulary.layers if manifest.is_controlled else ()
     sentences = [layer.sentence(finding) for layer in layers for finding in layer.findings]
     return (

@@ -186,7 +186,7 @@ class FrozenEncoder(Stage):
         return record, [array.astype(np.float32) for array in (mean, deviation, probe, axes)]
 
     def remarks(self) -> Iterator[str]:
-        yield f"It needs the encoder `{self.record.name}`, which is not in this folder."
+        yield f"The model needs the encoder `{self.record.name}`, which is not in its folder."
 
     @property
     def _mean(self) -> np.ndarray:

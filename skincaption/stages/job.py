@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +20,7 @@ from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.settings.sections import Schedule
 from skincaption.stages import Kind, StagedModel
-from skincaption.stages.stage import Stage, precision
+from skincaption.stages.stage import Stage, precision, training_captions
 from skincaption.training.examples import ArrayFile, Examples, Stacked, Variants
 from skincaption.training.loop import Loop, new_optimizer
 from skincaption.training.trainer import Trainer
@@ -76,10 +77,14 @@ class RunData:
     workers: Workers
     is_shared: bool = False
 
+    @cached_property
+    def captions(self) -> pd.Series:
+        return training_captions(self.manifest)
+
     def rows(self, split: str, captioned: bool = False) -> pd.DataFrame:
         """Sorted by name, so that sorting the spreadsheet does not change a run."""
         rows = self.manifest.rows[self.manifest.rows["split"] == split].sort_values("image")
-        return rows[rows["caption"] != ""] if captioned else rows
+        return rows[self.captions[rows.index] != ""] if captioned else rows
 
     def images(
         self, rows: pd.DataFrame, copies: Copying | None = None, flips: bool = True, size: int | None = None

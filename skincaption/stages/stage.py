@@ -11,12 +11,14 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel
 
 from skincaption.core.errors import ModelError
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import StoredStage
+from skincaption.text.tokens import END
 from skincaption.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -113,8 +115,30 @@ class Stage:
         return StoredStage(self.weights, self.record.model_dump(mode="json", exclude_none=True))
 
     def remarks(self) -> Iterator[str]:
-        """What whoever is given the model must know of this stage. The model card says it."""
+        """What whoever is given the model must know of this stage. The model card says it, and so does `save`."""
         yield from ()
+
+
+def training_captions(manifest: Manifest) -> pd.Series:
+    """With a vocabulary, only each caption's findings. Other text may be a name, which a model must not learn."""
+    if not manifest.is_controlled:
+        return manifest.clean_captions
+    stated = (
+        {layer: one for layer, one in row.items() if one} for row in manifest.findings.to_dict("records")
+    )
+    return pd.Series([manifest.vocabulary.format(findings) for findings in stated], manifest.rows.index)
+
+
+def stored_words_remark(name: str, tokens: Sequence[str], vocabulary: Vocabulary) -> Iterator[str]:
+    """For a stage whose tokens spell more than its vocabulary does."""
+    known = " ".join(
+        layer.sentence(finding) for layer in vocabulary.layers for finding in layer.findings
+    ).lower()
+    if any(token.removeprefix("##") not in known for token in tokens[END + 1 :]):
+        yield (
+            f"The model's '{name}' holds words of its training captions, which anyone can read in model.json. "
+            "Check them for names before you share it."
+        )
 
 
 def traced(method: Callable[..., Tensor]) -> cached_property[Callable[..., Tensor]]:

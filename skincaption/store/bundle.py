@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from skincaption import __version__
 from skincaption.core import files
@@ -17,7 +18,7 @@ from skincaption.core.errors import InputError, ModelError
 from skincaption.settings.config import Settings
 from skincaption.store.locations import weights_file
 from skincaption.store.migrations import migrated_model
-from skincaption.store.subjects import Subjects
+from skincaption.store.subjects import Subjects, is_among
 
 FORMAT_VERSION = 2
 SEEN_DIGITS = 16
@@ -90,6 +91,15 @@ class Bundle:
             "framing": self.framing,
             "history": self.history,
         }
+
+
+def seen_by(bundles: Sequence[Bundle], rows: pd.DataFrame) -> pd.Series:
+    """For each row of a manifest, whether a model has met an image, slide, scan or patient of its group."""
+    images = {digest for bundle in bundles for digests in bundle.seen.values() for digest in digests}
+    is_met = rows["digest"].str[:SEEN_DIGITS].isin(images)
+    for bundle in bundles:
+        is_met |= is_among(rows, bundle.subjects)
+    return rows["group"].isin(rows["group"][is_met])
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:

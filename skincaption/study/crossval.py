@@ -26,6 +26,7 @@ from skincaption.run.request import Request, read_request
 from skincaption.run.runner import Runner
 from skincaption.stages import STAGES, ancestors
 from skincaption.stages.encoders import EncoderLike
+from skincaption.store.bundle import seen_by
 from skincaption.study.evaluate import FORMAT_VERSION, Evaluation, write_evaluation
 from skincaption.study.evaluate.predictions import (
     Predictions,
@@ -34,7 +35,7 @@ from skincaption.study.evaluate.predictions import (
     predict,
     prediction_table,
 )
-from skincaption.study.evaluate.selection import cautions, seen_by
+from skincaption.study.evaluate.selection import cautions
 
 if TYPE_CHECKING:
     import tensorflow as tf

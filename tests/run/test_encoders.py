@@ -10,6 +10,7 @@ import pytest
 import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.settings.config import resolve_settings
+from skincaption.settings.schema import read_toml
 from skincaption.stages.encoders import Encoder
 from skincaption.synthetic import write_patches
 
@@ -119,3 +120,38 @@ def test_a_missing_download_says_how_to_fetch_it(monkeypatch, micro_manifest, tm
     monkeypatch.setattr("huggingface_hub.snapshot_download", offline)
     with pytest.raises(sc.InputError, match=r"offline.*hf download facebook/dinov2-small"):
         sc.train(micro_manifest, tmp_path, "tiny", encoder="hf://facebook/dinov2-small")
+
+
+def test_a_corrected_file_of_features_is_noticed_by_the_run_and_by_similar(micro_manifest, tmp_path):
+    rows = pd.read_csv(micro_manifest)
+    paths, file = [micro_manifest.parent / name for name in rows["image"]], tmp_path / "features.npz"
+    features = bands(np.stack([*map(read_image, paths)]))
+    np.savez(file, images=list(rows["image"]), features=features)
+    model = sc.train(micro_manifest, tmp_path / "run", "tiny", stages="concepts", encoder=file)
+    assert model.similar(paths[0], micro_manifest, k=2)["distance"][1] > 0
+
+    features[7] = features[0]
+    np.savez(file, images=list(rows["image"]), features=features)
+    found = sc.load(tmp_path / "run/model", file).similar(paths[0], micro_manifest, k=2)
+    assert (found["image"][1], found["distance"][1]) == (rows["image"][7], 0)
+    with pytest.raises(sc.TrainingError, match="the hash of the file of features was"):
+        sc.train(micro_manifest, tmp_path / "run", "tiny", stages="concepts", encoder=file)
+
+
+@pytest.mark.parametrize(("every", "is_stored"), [(4, False), (1, True)])
+def test_a_name_beside_the_findings_is_not_stored_and_free_text_says_that_it_is(
+    every, is_stored, micro_manifest, micro_config, tmp_path, capsys
+):
+    rows = pd.read_csv(micro_manifest)
+    rows["image"] = [micro_manifest.parent / image for image in rows["image"]]
+    rows.loc[::every, "caption"] += " Discussed with Surname."
+    rows.to_csv(tmp_path / "named.csv", index=False)
+    config = read_toml(micro_config)
+    config["arae"] |= {"epochs": 1, "critic_steps": 0, "closing_rounds": 0}
+    stages = "arae" if is_stored else "arae,captioner"
+    model = sc.train(tmp_path / "named.csv", tmp_path / "run", "tiny", config, stages, encoder=bands)
+    capsys.readouterr()
+    model.save(tmp_path / "saved")
+    assert ("surname" in (tmp_path / "saved/model.json").read_text()) == is_stored
+    for said in (capsys.readouterr().err, (tmp_path / "saved/README.md").read_text()):
+        assert ("holds words of its training captions" in said) == is_stored

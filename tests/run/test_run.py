@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import filelock
 import numpy as np
@@ -7,11 +8,11 @@ import pytest
 from PIL import Image
 
 import skincaption as sc
-from skincaption.run.runner import Runner
+from skincaption.run.plan import plan, stages_to
 from skincaption.settings.config import presets, resolve_settings
 from skincaption.settings.schema import read_toml
 from skincaption.stages import STAGES
-from skincaption.store.bundle import read_bundle
+from skincaption.store.bundle import read_bundle, read_weights
 from skincaption.training.loop import Loop
 
 
@@ -37,15 +38,37 @@ def rewrite(micro_manifest, tmp_path):
     return write
 
 
-def test_a_run_leaves_history_pictures_tensorboard_and_a_model(micro_run):
-    history = pd.read_csv(micro_run / "vqgan/history.csv")
+def test_a_run_leaves_history_pictures_tensorboard_and_a_model(unbroken_run):
+    run = unbroken_run(("vqgan", "captioner"))
+    history = pd.read_csv(run / "vqgan/history.csv")
     assert list(history["epoch"]) == [1, 2]
     assert {"l1", "discriminator", "codes_used", "perplexity", "val_loss", "val_codes_used"} <= set(history)
-    assert len(list(micro_run.glob("vqgan/reconstructions/*.png"))) == 2
-    assert Image.open(micro_run / "vqgan/reconstructions/epoch-0002.png").size == (8 * 18, 2 * 18)
-    assert list(micro_run.glob("captioner/tensorboard/events.*"))
-    assert pd.read_csv(micro_run / "splits.csv")["split"].nunique() == 3
-    assert sc.load(micro_run / "model").stages == STAGES[1:]
+    assert len(list(run.glob("vqgan/reconstructions/*.png"))) == 2
+    assert Image.open(run / "vqgan/reconstructions/epoch-0002.png").size == (8 * 18, 2 * 18)
+    assert list(run.glob("captioner/tensorboard/events.*"))
+    assert pd.read_csv(run / "splits.csv")["split"].nunique() == 3
+    assert sc.load(run / "model").stages == ("vqgan", "captioner")
+
+
+def test_the_stored_run_has_every_stage(micro_run):
+    assert sc.load(micro_run / "model").stages == STAGES[1:], "Run scripts/make_test_fixtures.py"
+
+
+@pytest.mark.slow
+def test_the_default_vqgan_trains(micro_manifest, tmp_path):
+    """Only the schedule is shortened: texture loss, crops, Muon and the discriminator are as users get them."""
+    short = {
+        "epochs": 2,
+        "max_steps_per_epoch": 6,
+        "max_validation_steps": 1,
+        "warmup_epochs": 1,
+        "ramp_epochs": 0,
+    }
+    model = sc.train(micro_manifest, tmp_path, config={"vqgan": short}, stages="vqgan")
+    first, last = pd.read_csv(tmp_path / "vqgan/history.csv").to_dict("records")
+    assert last["val_loss"] < first["val_loss"]
+    assert (first["discriminator"], last["discriminator"] > 0, last["perceptual"] > 0) == (0, True, True)
+    assert len(np.unique(model.encode(micro_manifest.parent / "images/synthetic_00001.png"))) > 20
 
 
 def test_a_finished_run_is_not_trained_again_whatever_the_row_order(run, rewrite, config, monkeypatch):
@@ -254,20 +277,50 @@ def test_a_run_keeps_the_preset_that_it_began_with(micro_manifest, tmp_path, mon
     )
 
 
-@pytest.mark.parametrize("start", [None, "shipped"])
-def test_a_run_of_the_first_release_keeps_its_preset_and_its_shipped_model(
-    start, micro_manifest, tmp_path, monkeypatch
-):
+def test_a_run_of_the_first_release_resumes_with_the_preset_that_it_began_with(tmp_path, capsys):
+    """It was cut off in the captioner's second epoch. `unbroken.npz` is how that release ended without the cut."""
+    first = Path(__file__).parents[1] / "fixtures/format_1"
+    shutil.unpack_archive(first / "small_run.tar.xz", tmp_path, filter="data")
+    options = {"config": tmp_path / "config.toml", "stages": "vqgan,captioner"}
+    model = sc.train(first / "data/manifest.csv", tmp_path / "run", **options)
+    assert "captioner: resuming at epoch 2" in capsys.readouterr().err
+    assert model.settings.captioner != resolve_settings("small", options["config"]).captioner
+    for ours, unbroken in zip(
+        model.captioner.get_weights(), read_weights(tmp_path / "unbroken.npz"), strict=True
+    ):
+        np.testing.assert_allclose(ours, unbroken, atol=1e-3)
+    assert sc.train(first / "data/manifest.csv", tmp_path / "run", **options).settings == model.settings
+
+
+def test_a_run_of_the_first_release_keeps_its_shipped_model(micro_manifest, tmp_path):
     (tmp_path / "run.json").write_text('{"format_version": 1}')
-    first, given = sc.load("shipped-1").bundle, []
-
-    def train(runner, wanted):
-        with runner._run.locked():
-            given.append((runner._settings, start and runner._start.stages["captioner"].digest, wanted))
-        return first
-
-    monkeypatch.setattr(Runner, "train", train)
+    first, config = sc.load("shipped-1"), {"familiarity": {"augmented_copies": 0}}
     for _ in range(2):  # the second finds the folder as the first has left it
-        sc.train(micro_manifest, tmp_path, start_from=start)
-    assert given == [(first.settings, start and first.stages["captioner"].digest, list(first.stages))] * 2
-    assert first.settings != resolve_settings("small")
+        tuned = sc.train(micro_manifest, tmp_path, None, config, "familiarity", start_from="shipped")
+        assert (tuned.stages, tuned.settings.captioner) == (first.stages, first.settings.captioner)
+        assert tuned.bundle.stages["captioner"].digest == first.bundle.stages["captioner"].digest
+
+
+def test_the_plan_gives_each_stage_a_fate_and_a_reason(micro_run):
+    start = sc.load(micro_run / "model")
+    steps = plan(start.settings, start, ["features"], done=["arae"])
+    assert (stages_to("train", steps), stages_to("drop", steps)) == (
+        ["features", "arae"],
+        ["concepts", "alignment"],
+    )
+    assert (steps["concepts"].reason, steps["vqgan"].action) == (
+        "it learnt from 'features', which is trained anew",
+        "keep",
+    )
+    larger = resolve_settings(start.settings, {"data": {"image_size": 32}})
+    assert stages_to("keep", plan(larger, start, ["vqgan"])) == ["arae", "alignment"]
+
+
+def test_check_says_that_the_parent_saw_the_test_slides(micro_run, micro_manifest, rewrite, capsys):
+    sc.check(micro_manifest, start_from=micro_run / "model")
+    assert "cannot test the tuned model" not in capsys.readouterr().err
+    swapped = pd.read_csv(micro_run / "splits.csv")["split"].replace(
+        {"test": "validation", "validation": "test"}
+    )
+    sc.check(rewrite(lambda rows: rows.assign(split=swapped)), start_from=micro_run / "model")
+    assert "on the slides of 10 of the 10 test images" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import skincaption as sc
@@ -26,6 +27,10 @@ def test_paths_pictures_and_arrays_give_the_same_codes(skin_model, tmp_path):
     np.testing.assert_array_equal(
         skin_model.encode([tmp_path / "a.png", Image.fromarray(batch[1]), batch[2]]), codes
     )
+    for tensors in (tf.constant(batch), [*map(tf.constant, batch)]):
+        assert skin_model.caption(tensors) == skin_model.caption(batch)
+    with pytest.raises(sc.InputError, match="must be uint8"):
+        skin_model.caption(tf.image.resize(batch, (32, 32)))
     decoded = skin_model.decode(codes)
     assert decoded.dtype == np.uint8
     assert np.abs(decoded.astype(int) - batch).mean() < 0.6 * np.abs(decoded[::-1].astype(int) - batch).mean()

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from skincaption.core import files, progress
-from skincaption.core.errors import InputError
+from skincaption.core.errors import InputError, ModelError
 from skincaption.core.files import PathLike
 from skincaption.data.tables import write_table
 from skincaption.metrics.agreement import between_raters, binary_scores
@@ -86,6 +86,10 @@ def evaluate(
     models = [*map(as_model, given)]
     for one in models * (len(models) == 2):
         one.reader()
+    if not {"captioner", "alignment", "segmenter", "vqgan", "concepts"} & set(models[0].stages):
+        raise ModelError(
+            "This model makes nothing of images that could be scored. Add a stage such as 'captioner'."
+        )
     model, selection = models[0], select(manifest, models, split, include_seen)
     network = FeatureNetwork(features, features_weights_file)
     captions, comparison, predictions = _captions(models, selection)

@@ -12,8 +12,8 @@ from skincaption.data.splits import SPLITS, split_name
 from skincaption.metrics.agreement import FEWEST_GROUPS
 from skincaption.model import Model
 from skincaption.run.check import check_with
-from skincaption.store.bundle import SEEN_DIGITS, Bundle
-from skincaption.store.subjects import is_among, subjects_of
+from skincaption.store.bundle import Bundle, seen_by
+from skincaption.store.subjects import subjects_of
 
 _SAME_IDS = "if they only share ids with its training slides or patients, pass --include-seen"
 
@@ -86,15 +86,6 @@ def select(path: PathLike, models: Sequence[Model], split: str, include_seen: bo
         {name: part for name, part in splits.items() if len(part)},
         [*dict.fromkeys(notes), *cautions(manifest, splits[split])],
     )
-
-
-def seen_by(bundles: Sequence[Bundle], rows: pd.DataFrame) -> pd.Series:
-    """For each row, whether one of the models has met an image, slide, scan or patient of its group."""
-    images = {digest for bundle in bundles for digests in bundle.seen.values() for digest in digests}
-    is_met = rows["digest"].str[:SEEN_DIGITS].isin(images)
-    for bundle in bundles:
-        is_met |= is_among(rows, bundle.subjects)
-    return rows["group"].isin(rows["group"][is_met])
 
 
 def _was_trained_with(bundle: Bundle, rows: pd.DataFrame) -> bool:
