@@ -55,6 +55,18 @@ class Said:
         undisputed = {layer: min(given.values()) for layer, given in self.raters.items()}
         return {layer: one for layer, one in undisputed.items() if layer not in self.disputes} | self.findings
 
+    def give(self, layer: str, finding: str, rater: str = "") -> None:
+        """An empty `finding` takes one back. Without a `rater`, one that the raters agree on stays theirs."""
+        if rater:
+            given = {
+                name: one for name, one in (self.raters.pop(layer, {}) | {rater: finding}).items() if one
+            }
+            self.raters |= {layer: given} if given else {}
+            return
+        self.findings.pop(layer, None)
+        if finding and finding != self.agreed.get(layer):
+            self.findings[layer] = finding
+
     def of_rater(self, rater: str) -> Findings:
         return {layer: given[rater] for layer, given in self.raters.items() if rater in given}
 

@@ -297,6 +297,8 @@ class Study:
                 if not any(cut.rows for member in facts.members if (cut := self._record(Cut, member))):
                     return []
                 files.write_text(self.manifest, "image,slide,caption\n")
+                for member in facts.members:
+                    member.listed = ""
             with editing(self.manifest) as sheet:
                 edit(sheet)
                 by_slide = _by_slide(rows := sheet.records())
@@ -341,30 +343,21 @@ class Study:
         slide.warnings += [*_take_typed_ids(slide, rows), *self._doubts(slide)]
         return slide
 
-    def _carry_over(self, slide: Slide, outdated: list[Cells]) -> list[str]:
+    def _carry_over(self, slide: Slide, outdated: list[Cells]) -> Iterator[str]:
         """People's findings on patches that are no longer cut pass to the nearest one that shows their place.
 
-        Later rows of `outdated` win. Returns any warning.
+        Later rows of `outdated` win. Yields any warning.
         """
-        if not (outdated and slide.patches):
-            return []
-        old, new = (
-            (numbers(table, "x") + 1j * numbers(table, "y")).to_numpy() * slide.mpp
-            for table in (pd.DataFrame(outdated), pd.DataFrame([patch.row for patch in slide.patches]))
-        )
-        lost = 0
-        for row, point in zip(outdated, old, strict=True):
-            if (findings := self.form.read(row).agreed) and not is_yes(row.get(REJECTED, "")):
-                nearest = slide.patches[at := int(np.abs(new - point).argmin())]
-                if abs(new[at] - point) <= float(nearest.row["field_um"]) / 2:
-                    nearest.earlier |= self.form.known(findings)
-                else:
-                    lost += 1
-        return (
-            [f"{lost} labelled patches of an earlier cutting lie off the line, and are not counted."]
-            if lost
-            else []
-        )
+        found = [(row, self.form.read(row).agreed) for row in outdated if not is_yes(row.get(REJECTED, ""))]
+        found, lost = [(row, findings) for row, findings in found if findings and slide.patches], 0
+        pairs = _nearest([row for row, _ in found], [patch.row for patch in slide.patches])
+        for (_, findings), (at, pixels) in zip(found, pairs, strict=True):
+            if pixels * slide.mpp <= float(slide.patches[at].row["field_um"]) / 2:
+                slide.patches[at].earlier |= self.form.known(findings)
+            else:
+                lost += 1
+        if lost:
+            yield f"{lost} labelled patches of an earlier cutting lie off the line, and are not counted."
 
     def _doubts(self, slide: Slide) -> Iterator[str]:
         if model := self.facts.model:
@@ -385,47 +378,37 @@ class Study:
     def _renew_rows(self, sheet: Sheet, member: Member, rows: dict[int, Cells], has_commas: bool) -> None:
         if (cut := self._record(Cut, member)) is None:
             return
-        if member.listed != (cutting := reading_recipe(cut, "")) and not member.left_out:
-            listed = set(map(_image, rows.values()))
-            for image in (row["image"] for row in cut.rows if row["image"] not in listed):
-                rows[sheet.append({"image": image})] = {"image": image}
+        for row in [] if member.left_out else _missing_rows(member, cut, list(rows.values())):
+            rows[sheet.append(row)] = row
         slide, stored = self._slide(member, list(rows.values())), self._record(Readings, member)
         current = {} if member.left_out else {patch.image: patch for patch in slide.patches}
         as_cut = _by_image([*cut.superseded, *cut.rows])
         as_read = _by_image([*stored.superseded, *stored.rows] if stored else [])
         read_now = _by_image(slide.readings.rows if slide.readings and current else [])
         for number, row in rows.items():
-            image, cells = _image(row), {}
-            patch, said = current.get(image), self.form.read(row)
-            if patch:  # what was typed over one of these cells stays there
-                cells = {
-                    name: text for name, text in patch.row.items() if not _is_typed(row, name, as_cut[image])
-                }
-            for name in _REPEATED:
-                if row.get(name, "") in ("", member.repeated.get(name)) and (
-                    name in slide.columns or name in row
-                ):
-                    cells[name] = slide.columns.get(name, "")
-            cells |= _reading_cells(row, as_read[image], read_now[image])
-            by_model = patch.reading.text if patch and patch.reading else ""
-            cells |= self.form.cells(row, said, by_model, patch.earlier if patch and by_model else {})
-            if by_model:  # with these columns in place, Undo on the page leaves the file as it was
-                cells = cells | {name: "" for name in (LABELLED, REJECTED, NOTE) if name not in row | cells}
-            reason = "" if patch else member.left_out or _why_set_aside(row, cut)
-            if reason or _SET_ASIDE in row:
-                cells[_SET_ASIDE] = reason
-
+            patch, said = current.get(image := _image(row)), self.form.read(row)
             written = [*as_cut[image], *as_read[image], slide.columns, member.repeated]
             if not (patch or said or sheet.has_unheaded_text(number) or self._has_own_cells(row, written)):
                 sheet.delete(number)
                 continue
+            cells = _cut_cells(row, patch, as_cut[image]) | _slide_cells(row, slide)
+            cells |= _reading_cells(row, as_read[image], read_now[image])
+            if patch and patch.reading:
+                cells |= self.form.cells(row, said, patch.reading.text, patch.earlier)
+                # With these columns in place, Undo on the page leaves the file as it was.
+                cells |= {name: cells.get(name, row.get(name, "")) for name in (LABELLED, REJECTED, NOTE)}
+            else:
+                cells |= self.form.cells(row, said, "", {})
+            reason = "" if patch else member.left_out or _why_set_aside(row, cut)
+            if reason or _SET_ASIDE in row:
+                cells[_SET_ASIDE] = reason
             for name, text in cells.items():
                 if name not in row or not _is_same(row[name], text):
                     is_decimal = has_commas and name not in _REPEATED and NUMBER.fullmatch(text)
                     sheet.set(number, name, text.replace(".", ",") if is_decimal else text)
         given = {"slide": member.name} | member.columns
         member.repeated = {name: given[name] for name in _REPEATED if name in given}
-        member.listed = cutting
+        member.listed = reading_recipe(cut, "")
 
     def _has_own_cells(self, row: Cells, written: list[Cells]) -> bool:
         """Whether anything was typed outside the columns of findings, which `RowForm` answers for."""
@@ -461,6 +444,46 @@ def _take_typed_ids(slide: Slide, rows: Sequence[Cells]) -> Iterator[str]:
             (slide.columns[name],) = typed.values()
             if given and name != "slide":
                 yield f"it keeps the {name} that was typed in the manifest. Clear those cells to take {given}."
+
+
+def _missing_rows(member: Member, cut: Cut, rows: list[Cells]) -> list[Cells]:
+    """New rows for a cutting that the manifest has not listed yet. A place that was rejected stays so."""
+    listed, latest = set(map(_image, rows)), {row["image"] for row in cut.rows}
+    is_old_copy = bool(listed) and not listed & latest
+    if member.listed == reading_recipe(cut, "") and not is_old_copy:
+        return []
+    new = [{"image": row["image"]} for row in cut.rows]
+    rejected = [
+        row for row in rows if is_yes(row.get(REJECTED, "")) and _image(row) not in latest and cut.rows
+    ]
+    for row, (at, pixels) in zip(rejected, _nearest(rejected, cut.rows), strict=True):
+        if pixels * cut.mpp <= cut.chart.places[at].length_um / 2:
+            new[at][REJECTED] = row[REJECTED]
+    return [row for row in new if row["image"] not in listed]
+
+
+def _nearest(rows: list[Cells], others: list[Cells]) -> Iterator[tuple[int, float]]:
+    """For each row, the index of the nearest of `others` on the slide, and its distance in pixels."""
+    if rows:
+        points, places = (
+            numbers(table, "x").to_numpy() + 1j * numbers(table, "y").to_numpy()
+            for table in map(pd.DataFrame, (rows, others))
+        )
+        for distances in (np.abs(places - point) for point in points):
+            yield int(distances.argmin()), float(distances.min())
+
+
+def _cut_cells(row: Cells, patch: Patch | None, written: list[Cells]) -> Cells:
+    """What someone typed over one of these stays there."""
+    return (
+        {name: text for name, text in patch.row.items() if not _is_typed(row, name, written)} if patch else {}
+    )
+
+
+def _slide_cells(row: Cells, slide: Slide) -> Cells:
+    names = (name for name in _REPEATED if name in slide.columns or name in row)
+    untyped = (name for name in names if row.get(name, "") in ("", slide.member.repeated.get(name)))
+    return {name: slide.columns.get(name, "") for name in untyped}
 
 
 def _reading_cells(row: Cells, written: list[Cells], latest: list[Cells]) -> Cells:

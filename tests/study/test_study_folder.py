@@ -216,6 +216,14 @@ def test_a_correction_outlives_a_recut_but_not_a_wrong_scale(study):
     assert not read_manifest(study / "manifest.csv").rows["caption"].any()
 
 
+def test_a_rejected_place_stays_rejected_and_an_old_copy_does_not_hide_a_recut_slide(study):
+    give(study, (2, "rejected", "ink"))
+    old = (study / "manifest.csv").read_bytes()
+    assert list(cut(study, headroom=0.5)["rejected"]) == ["", "", "ink", "", "", ""]
+    (study / "manifest.csv").write_bytes(old)
+    assert len(describe(study)) == 6 and slide(study)["epidermis_rejected_mm"] == STEP_MM
+
+
 def test_corrections_arrive_after_a_slides_rows_are_deleted(study, tmp_path):
     (other := tmp_path / "other.tiff").write_bytes(SLIDE.read_bytes() + b"other")
     (table := tmp_path / "t.csv").write_text("slide,block,serial_sections,=1+1\nother.tiff,A,no,mine\n")

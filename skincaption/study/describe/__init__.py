@@ -114,7 +114,7 @@ def describe(
         )
 
     with _copying(original, folder), opened(folder) as study:
-        if not entries and not study.facts.members:
+        if not entries and not any(slide.patches for slide in study.renew_manifest()):
             raise InputError(
                 f"{original} holds no patches from `patches`. For other images, use `skincaption caption`."
             )
@@ -126,8 +126,12 @@ def describe(
         )
         if loaded:
             _adopt(study, loaded, place)
-        # The folder's other slides too, so that one model has read all that the tables count.
-        others = [slide.name for slide in study.slides() if slide.patches and not (entries and slide.error)]
+        # The folder's other slides too if need be, so that one model has read all that the tables count.
+        others = [
+            one.name
+            for one in study.slides()
+            if one.patches and not (entries and (one.error or one.readings))
+        ]
         with _within_reach(study, loaded, workers) as source:
             jobs = {
                 name: DescribeJob(
@@ -136,7 +140,7 @@ def describe(
                 for name in dict.fromkeys([*cutting, *others])
             }
             table = run(study, jobs, errors, workers, prune, shown=cutting.keys() or jobs.keys())
-    _warn_of_added_slides(study)
+    _warn_of_slides(study)
     if flagged := (table["flag"] != "").sum():
         progress.warn(f"{flagged} of {len(table)} patches are flagged. Do not trust their captions.")
     return table
@@ -243,8 +247,14 @@ def _scan(study: Study, name: str) -> Path | None:
     return None
 
 
-def _warn_of_added_slides(study: Study) -> None:
-    columns = [member.columns for member in study.facts.members if not member.left_out]
+def _warn_of_slides(study: Study) -> None:
+    slides = {slide.name: slide for slide in study.slides()}
+    if absent := [one.name for one in study.facts.members if not one.left_out and one.name not in slides]:
+        progress.warn(
+            f"the manifest has no rows of {progress.first_few(absent, 5)}, so the tables lack them. "
+            "Give a slide again to have it back."
+        )
+    columns = [slide.columns for slide in slides.values()]
     unblocked = Counter(id_key(one.get("patient", "")) for one in columns if not one.get("block"))
     if several := [patient for patient, count in unblocked.items() if patient and count > 1]:
         progress.warn(

@@ -1,10 +1,10 @@
 """The manifest as it is on disk now, whoever changed it last, and a journal of the page's changes to it."""
 
-import dataclasses
 import json
 import re
 import shutil
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
@@ -120,29 +120,38 @@ class LiveManifest:
     def apply(self, changes: Sequence[Change]) -> list[Change]:
         """Save the changes, except where someone else has changed the same field. Those are returned, with
         `was` as it is now. Changes that have been saved already do no harm."""
-        save = _Save()
+        journal, wanted = self._journal.read(), _by_field(changes)
+        saved: list[Change] = []
+        refused: list[Change] = []
 
         def edit(sheet: Sheet) -> None:
             self._checked(sheet.rows)
-            wanted, known = _by_field(changes), self._journal.read()
-            images = {image for image, _ in wanted}
-            for number, row in sheet.records().items():
-                if row["image"] in images:
-                    steps = {field: wanted.pop((row["image"], field), []) for field in self.form.fields}
-                    for column, text in self._changed(row, steps, known, save).items():
-                        sheet.set(number, column, text)
-            save.refused += [replace(steps[-1], was="") for steps in wanted.values()]
+            records = sheet.records()
+            numbers = {row["image"]: number for number, row in records.items()}
+            accepted: dict[str, list[Change]] = defaultdict(list)
+            for (image, field), steps in wanted.items():
+                present = self._label(records[numbers[image]]).get(field) if image in numbers else None
+                change = replace(steps[-1], was=present or "", now=steps[-1].now.strip())
+                is_current = present in (change.now, *(step.was for step in steps))
+                (accepted[image] if is_current and self._allows(change, journal) else refused).append(change)
+            for image, own in accepted.items():
+                row = records[numbers[image]]
+                cells = self._cells(row, [change for change in own if change.now != change.was], journal)
+                for column, text in cells.items():
+                    sheet.set(numbers[image], column, text)
+                # The journal has what will be read back, and a sentence of free text may be a finding.
+                saved.extend(replace(one, now=self._label(row | cells)[one.field]) for one in own)
 
         with self._lock, lock_for(self.path):
             slides = self.study.renew_manifest(edit)
             try:
-                self._journal.add(save)
+                self._journal.add(saved, journal.new_states)
                 if any(slide.cut for slide in slides):
                     write_tables(self.study, slides)
             except (OSError, InputError) as error:
                 progress.warn(f"the manifest is saved, but not the files beside it: {error}")
             self._latest = self._read(slides)
-        return save.refused
+        return refused
 
     def close(self) -> None:
         """Bring the reports up to date."""
@@ -151,67 +160,40 @@ class LiveManifest:
                 self._publishing.cancel()
         self._publish()
 
-    def _changed(
-        self, row: Row, steps: dict[str, list[Change]], known: "_Entries", save: "_Save"
-    ) -> dict[str, str]:
-        """The cells to write in one row. What becomes of each change is added to `save`."""
-        form, said, cells, is_aided = self.form, self.form.read(row), {}, False
-        before, label = _state(row, said), dict(zip(form.fields, self._label(row, said), strict=True))
-        for field, own in ((field, own) for field, own in steps.items() if own):
-            change = replace(own[-1], was=label[field], now=own[-1].now.strip())
-            # Undo may bring back text that was typed in a spreadsheet, and is no finding.
-            earlier = [step.was for step in known.history.get((change.image, field), [])]
-            is_allowed = field not in form.layers or change.now in (
-                "",
-                *form.layers[field].findings,
-                *earlier,
-            )
-            if not is_allowed or change.was not in (change.now, *(step.was for step in own)):
-                save.refused.append(change)
-                continue
-            # The journal has what will be read back, and a sentence of free text may be a finding.
-            save.changes.append(
-                replace(change, now=form.split(change.now)[1]) if field == FREE_TEXT else change
-            )
-            if change.now == change.was:
-                continue
-            is_aided |= change.aided
-            if field in (REJECTED, NOTE):
-                cells[field] = change.now
-            elif field == FREE_TEXT:
-                said.free_text = form.split(change.now)[1]
-                for layer, finding in form.stated(change.now).items():
-                    cells |= self._give(said, layer, finding)
-            else:
-                cells |= self._give(said, field, change.now)
+    def _allows(self, change: Change, journal: "_Entries") -> bool:
+        """Undo may bring back text that was typed in a spreadsheet, and is no finding."""
+        earlier = [step.was for step in journal.history.get((change.image, change.field), [])]
+        layer = self.form.layers.get(change.field)
+        return not layer or change.now in ("", *earlier) or change.now in layer.findings
+
+    def _cells(self, row: Row, changes: list[Change], journal: "_Entries") -> dict[str, str]:
+        """What to write into one row."""
+        said, given = self.form.read(row), {change.field: change.now for change in changes}
+        before, cells = (
+            _state(row, said),
+            {name: given.pop(name) for name in (REJECTED, NOTE) if name in given},
+        )
+        if (text := given.pop(FREE_TEXT, None)) is not None:
+            said.free_text, given = self.form.split(text)[1], self.form.stated(text) | given
+        for layer, finding in given.items():
+            said.give(layer, finding, self.rater)
+            if self.rater:
+                cells[f"{layer}_rater_{self.rater}"] = finding
         if (after := _state(row, said)) == before:
             return cells
-        save.states[before] = row.get(LABELLED, "") if row.get(LABELLED) in (AIDED, UNAIDED) else ""
-        how = AIDED if is_aided or row.get(LABELLED) == AIDED else UNAIDED
+        labelled = row[LABELLED] if row.get(LABELLED) in (AIDED, UNAIDED) else ""
+        journal.new_states[before] = labelled
+        how = AIDED if labelled == AIDED or any(change.aided for change in changes) else UNAIDED
         # Findings that are back as they were, as after Undo, were also given as they were then.
-        cells[LABELLED] = known.states.get(after, how) if said else ""
-        return cells | form.cells({**row, **cells}, said, row.get("model_caption", ""), {})
+        cells[LABELLED] = journal.states.get(after, how) if said else ""
+        return cells | self.form.cells({**row, **cells}, said, row.get("model_caption", ""), {})
 
-    def _give(self, said: Said, layer: str, finding: str) -> dict[str, str]:
-        """Change `said`, and return the rater's own cell."""
-        if not self.rater:
-            said.findings = {name: one for name, one in (said.findings | {layer: finding}).items() if one}
-            return {}
-        given = {
-            name: one for name, one in (said.raters.pop(layer, {}) | {self.rater: finding}).items() if one
-        }
-        said.raters |= {layer: given} if given else {}
-        return {f"{layer}_rater_{self.rater}": finding}
-
-    def _label(self, row: Row, said: Said) -> Label:
+    def _label(self, row: Row, said: Said | None = None) -> dict[str, str]:
+        said = self.form.read(row) if said is None else said
         findings = said.of_rater(self.rater) if self.rater else said.agreed
         rejected = row[REJECTED] if is_yes(row.get(REJECTED, "")) else ""
-        return (
-            *(findings.get(layer, "") for layer in self.form.layers),
-            rejected,
-            row.get(NOTE, ""),
-            said.free_text,
-        )
+        others = {REJECTED: rejected, NOTE: row.get(NOTE, ""), FREE_TEXT: said.free_text}
+        return dict.fromkeys(self.form.layers, "") | findings | others
 
     def _read(self, slides: list[Slide] | None = None) -> Snapshot:
         version, sheet = self._version(), Sheet(self.path)
@@ -223,7 +205,7 @@ class LiveManifest:
         for row in map(records.__getitem__, rows.index):
             patch, by_model = patches.get(row["image"]), row.get("model_caption", "")
             said = patch.said if patch else self.form.read(row)
-            labels.append(self._label(row, said))
+            labels.append(tuple(self._label(row, said).values()))
             if self.rater:
                 recorded.append(self.form.stated(by_model))
             else:
@@ -285,18 +267,15 @@ class LiveManifest:
 
 
 @dataclass
-class _Save:
-    changes: list[Change] = dataclasses.field(default_factory=list)
-    refused: list[Change] = dataclasses.field(default_factory=list)
-    states: dict[str, str] = dataclasses.field(default_factory=dict)
-
-
-@dataclass
 class _Entries:
-    """`states` has what `labelled` said, for each state that a row's findings have been in."""
+    """`states` has what `labelled` said, for each state that a row's findings have been in.
+
+    `new_states` collects those that the present save leaves.
+    """
 
     history: History
     states: dict[str, str]
+    new_states: dict[str, str]
 
 
 class _Journal:
@@ -309,11 +288,9 @@ class _Journal:
         self._manifest, self._rater = manifest.resolve(), rater
         self.path = self._manifest.with_name(f".{self._manifest.name}.changes")
 
-    def add(self, save: _Save) -> None:
-        changes = list(map(astuple, save.changes))
-        line = json.dumps(
-            {"format_version": 1, "changes": changes, "rater": self._rater, "states": save.states}
-        )
+    def add(self, saved: Sequence[Change], states: dict[str, str]) -> None:
+        changes = list(map(astuple, saved))
+        line = json.dumps({"format_version": 1, "changes": changes, "rater": self._rater, "states": states})
         # Replaced and not appended to, since the file may be another user's.
         with files.replacing(self.path) as scratch:
             scratch.write_bytes(self._content() + f"\n{line}".encode())
@@ -330,7 +307,7 @@ class _Journal:
                     saved = [Change(*change) for change in save["changes"]]
                     changes += [one for one in saved if is_own or one.field in (REJECTED, NOTE, FREE_TEXT)]
                     states |= save.get("states", {})
-        return _Entries(_by_field(changes), states)
+        return _Entries(_by_field(changes), states, {})
 
     def _content(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
