@@ -15,7 +15,6 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from PIL import Image
 
@@ -60,7 +59,6 @@ def measure(folder: Path, count: int) -> dict[str, float]:
     rates["decoded into the cache, /s"] = len(rows) / (time.perf_counter() - start)
     for name, copies, limit in (("dealt, /s", 0, None), ("dealt with augmentation, /s", 1000, 20)):
         examples = Examples([replace(data.images(rows), augmented=copies)])
-        examples.take(np.array([len(examples) - 1]))  # compiles the augmentation
         start = time.perf_counter()
         dealt = sum(len(batch) for batch in examples.distribute(examples.shuffled(24, limit, (0,)), strategy))
         rates[name] = dealt / (time.perf_counter() - start)

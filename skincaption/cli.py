@@ -1,6 +1,7 @@
 """The command line. Each command is a thin call of a Python function, which it imports only when run."""
 
 import json
+import os
 import sys
 from contextlib import nullcontext, suppress
 from enum import StrEnum
@@ -409,6 +410,9 @@ for model_command in (check, train, evaluate, explore, export, crossval, draw, l
 
 
 def main() -> None:
+    # TensorFlow reads this when it is imported. The library leaves it alone, because a user's own network would
+    # then be very slow on a batch of one; a command runs only networks that `layers._backend.through` guards.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     prepare_process()
     try:
         app(prog_name="skincaption")

@@ -200,6 +200,9 @@ def skin_model(trained):
 def cli(monkeypatch, capsys):
     """Runs the command line in this process, and gives (exit status or message, stdout, stderr)."""
 
+    # Or `main` would switch oneDNN on for the tests that follow.
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", os.environ.get("TF_ENABLE_ONEDNN_OPTS", "0"))
+
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["skincaption", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:

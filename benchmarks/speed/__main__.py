@@ -1,6 +1,8 @@
-"""Time the paper's networks three ways, in turns, beside this machine's matrix-product rate.
+"""Time the paper's networks in turns, beside this machine's matrix-product rate.
 
 python benchmarks/speed [--batch 4] [--rounds 3]
+
+"ours" is the library in a user's own script, and "command" the same as the command line runs it.
 
 Needs the `benchmarks` extra. Each way runs in a process of its own, on the same weights and images, and must
 give the same results. Run it on an idle machine.
@@ -20,8 +22,9 @@ import numpy as np
 import pandas as pd
 
 WAYS = {
-    "ours": ("in_tensorflow.py", {"TF_ENABLE_ONEDNN_OPTS": "1"}),
-    "authors": ("in_tensorflow.py", {"TF_ENABLE_ONEDNN_OPTS": "0"}),
+    "ours": ("in_tensorflow.py", {}),
+    "command": ("in_tensorflow.py", {"TF_ENABLE_ONEDNN_OPTS": "1"}),  # as `skincaption.cli.main` sets it
+    "authors": ("in_tensorflow.py", {}),
     "pytorch": ("in_pytorch.py", {}),
 }
 # Training comes last, because it changes the weights that the first round compares.

@@ -81,7 +81,7 @@ def main(way: str, folder: Path, batch: int) -> None:
     trainer = VQGANTrainer(vqvae, discriminator, losses.PerceptualLoss("vgg19", folder / "vgg.weights.h5"))
     trainer.compile(keras.optimizers.Adam(2e-5, 0.5, 0.9))
     encode, decode = in_graph(vqvae.encode), in_graph(vqvae.decode)
-    if way == "ours":
+    if way != "authors":
         step, caption, captioned = in_graph(trainer.train_step), captioner.generate, codes
     else:
         step, captioned = in_graph(lambda real: authors_step(trainer, real)), codes[:1]

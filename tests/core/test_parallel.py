@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -40,3 +42,15 @@ def test_a_process_that_dies_loses_only_its_own_job():
 def test_impossible_workers_are_refused(workers):
     with pytest.raises(InputError, match="number from 1"):
         check_workers(workers)
+
+
+def test_only_native_lines_are_hidden_while_tensorflow_is_imported(tmp_path):
+    (tmp_path / "tensorflow.py").write_text(
+        "import os, sys; os.write(2, b'banner'); print('ours', file=sys.stderr)"
+    )
+    script = "from skincaption.core.parallel import prepare_process; prepare_process(); import tensorflow"
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.stderr == "ours\n"
