@@ -102,7 +102,8 @@ def enrol(
             if one.source_id and (not one.error or record_file(study.path, one.name, Cut.KIND).exists())
         ]
         tables = {str(entry.table.resolve()) for entry in entries if entry.table}
-        for one in (one for one in facts.members if one.table in tables):
+        listed = [one for one in facts.members if one.table in tables and not one.left_out]
+        for one in listed:
             one.left_out = f"no longer in {Path(one.table).name}"  # unless it is met below
         for entry in entries:
             member, is_ambiguous = None, stems[entry.stem.casefold()] > 1
@@ -119,21 +120,29 @@ def enrol(
                 member = _updated(_member_for(facts, entry, source_id), entry, study.path)
                 if (source := entry.epidermis) and source.is_dir():
                     source = _source_for(entry.path, member.name, source, files_in(source), is_ambiguous)
-                path, scale, folder = (
-                    anchored(entry.path),
-                    entry.mpp or mpp or member.mpp,
+                source, own = _remembered_line(
+                    member, source, bool(entry.epidermis and entry.table), settings
+                )
+                path, scale = anchored(entry.path), entry.mpp or mpp or member.mpp
+                jobs[member.name] = CutJob(
+                    path,
+                    member.name,
+                    source_id,
+                    source and anchored(source),
+                    scale,
+                    own,
                     anchored(study.path),
                 )
-                jobs[member.name] = CutJob(
-                    path, member.name, source_id, source and anchored(source), scale, settings, folder
-                )
+                member.listed = ""  # rows that were deleted come back
             except InputError as error:
                 if not (member := member or _at_path(facts, entry)):
                     facts.members.append(member := Member(name=entry.stem, file=entry.typed))
                 _updated(member, entry, study.path).error = str(error)
                 errors.append(str(error))
-        for member in (member for member in facts.members if member.name in jobs and member.source_id):
-            member.listed = ""  # rows that were deleted come back
+        if gone := [one.name for one in listed if one.left_out.startswith("no longer")]:
+            progress.warn(
+                f"{progress.first_few(gone, 5)}: no longer in the table of slides, and so set aside."
+            )
     return jobs, errors
 
 
@@ -186,6 +195,19 @@ def _member_for(facts: Facts, entry: Entry, source_id: str) -> Member:
         )
     facts.members.append(member)
     return member
+
+
+def _remembered_line(
+    member: Member, source: Path | None, is_listed: bool, settings: PatchSettings
+) -> tuple[Path | None, PatchSettings]:
+    """A line that was corrected for one slide is not traced away when the whole cohort is given again."""
+    if source:
+        options = settings.model_dump(include={"label", "annotation_offset"})
+        member.drawn = None if is_listed else (str(source.resolve()), options)
+    elif member.drawn and (path := Path(member.drawn[0])).is_file():
+        progress.note(f"{member.name} keeps the line in {path}. To trace it afresh, move that file.")
+        return path, PatchSettings(**settings.model_dump() | member.drawn[1])
+    return source, settings
 
 
 def _at_path(facts: Facts, entry: Entry) -> Member | None:

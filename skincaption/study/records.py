@@ -36,6 +36,8 @@ class Member(BaseModel):
     mpp: float | None = None
     columns: Cells = {}
     error: str = ""
+    # An annotation that was given outside any table, with the settings that bear on it.
+    drawn: tuple[str, dict[str, Any]] | None = None
     # Why it no longer counts, if so.
     left_out: str = ""
     # The cells of its table's row that were last put into the manifest.

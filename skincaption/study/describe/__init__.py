@@ -161,7 +161,11 @@ def _chosen_model(study: Study, model: Model | PathLike | None, is_needed: bool)
     if model is None and (before := study.facts.model):
         if before.place and (not Path(before.place).is_absolute() or Path(before.place).exists()):
             model = before.place
-        elif not is_needed and all(slide.readings for slide in study.slides() if slide.patches):
+        elif is_needed:
+            progress.warn(
+                f"the model that described {study.path} is not at hand, so the shipped one takes over."
+            )
+        elif all(slide.readings for slide in study.slides() if slide.patches):
             return None, ""
         else:
             raise InputError(

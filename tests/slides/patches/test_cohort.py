@@ -98,6 +98,15 @@ def test_the_table_corrects_and_empties_a_patient_after_a_slide_was_cut_alone(cu
         assert list(read_table(tmp_path / "out/slides.csv", "slide")["patient"]) == ["P1", patient]
 
 
+def test_a_line_that_was_corrected_alone_outlives_the_next_run_of_the_table(cut, table, opened, tmp_path):
+    table.write_text("slide\nin/a.tiff\n")
+    traced, moved = cut(), PatchSettings(size=16, annotation_offset=(5, 0))
+    drawn = extract_patches(tmp_path / "in/a.tiff", tmp_path / "out", tmp_path / "a.geojson", settings=moved)
+    assert cut().equals(drawn) and not drawn.equals(traced) and opened == ["a", "a"]
+    (tmp_path / "a.geojson").unlink()
+    assert cut().equals(traced)
+
+
 def test_one_skin_is_counted_once(cut, table, tmp_path, capsys):
     def counted():
         return list(read_table(tmp_path / "out/slides.csv", "slide").query("error == ''")["slide"])
