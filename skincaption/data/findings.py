@@ -19,6 +19,7 @@ LABELLED, AIDED, UNAIDED = "labelled", "with suggestions", "without suggestions"
 PERSON, RATERS, DISPUTED, EARLIER, MODEL = "person", "raters", "disputed", "earlier", "model"
 _RESERVED = ("image", "caption", "model_caption", "saved_caption", "slide", REJECTED, NOTE, LABELLED)
 _NO_CAPTION = "(none)"
+_ACCEPTED = ("yes", "y", "true", "1", "x")
 _NOT_REJECTED = ("", "no", "n", "false", "f", "0", "0.0", "-", "none", "na", "n/a", "nan", "falsch", "faux")
 
 Row = Mapping[str, str]
@@ -102,7 +103,7 @@ class RowForm:
         caption, said = row.get("caption", saved), Said()
         whose = {name: row.get(f"{name}_by", "").casefold() for name in self.layers}
         if any(whose.values()):
-            is_accepted = row.get(LABELLED, "") not in (AIDED, UNAIDED) and is_yes(row.get(LABELLED, ""))
+            is_accepted = row.get(LABELLED, "").casefold() in _ACCEPTED
         else:  # with nothing to tell its layers apart, a caption is one writer's
             is_accepted = caption != by_model or is_yes(row.get(LABELLED, ""))
 

@@ -4,16 +4,18 @@ import csv
 import io
 import os
 import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
 
 from skincaption.core import files
 from skincaption.core.errors import InputError
-from skincaption.data import tables, workbooks
+from skincaption.data import tables
 
 
 class Sheet:
@@ -91,7 +93,7 @@ class Sheet:
             number: {place + 1: self._cells.rows[number - 1][place] for place in places}
             for number, places in self._changed.items()
         }
-        workbooks.write_cells(self._path, source, texts, out)
+        _write_cells(self._path, source, texts, out)
 
     def _put(self, number: int, place: int, text: str) -> None:
         row = self._cells.rows[number - 1]
@@ -155,3 +157,77 @@ def lock_for(path: Path) -> FileLock:
     if lock.exists() and not os.access(lock, os.W_OK):  # another user left it, for themselves alone
         lock.unlink(missing_ok=True)
     return FileLock(lock, is_singleton=True, mode=0o666)
+
+
+def _write_cells(
+    path: Path, sheet: tables.Worksheet, texts: Mapping[int, Mapping[int, str]], out: Path
+) -> None:
+    """Copy the workbook to `out` with `texts`, by row and column from 1, in `sheet`.
+
+    The sheet's XML is edited, because openpyxl saves formulas without their values: a `patient` column that is
+    looked up from another sheet would read as empty from then on.
+    """
+    from lxml import etree
+
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as copy:
+        with tables.naming_damage(path):
+            contents = {name: source.read(name) for name in source.namelist()}
+        root = etree.fromstring(contents[sheet.member], etree.XMLParser(resolve_entities=False))
+        for size in root.findall("{*}dimension"):
+            root.remove(size)
+        for number, row in _children(root.find("{*}sheetData"), "row", {n: str(n) for n in texts}):
+            row.attrib.pop("spans", None)
+            names = {column: _cell_name(number, column) for column in texts[number]}
+            for column, cell in _children(row, "c", names):
+                if cell.find("{*}f") is not None or any(
+                    left <= column <= right and top <= number <= bottom
+                    for left, top, right, bottom in sheet.merged
+                ):
+                    raise InputError(
+                        f"{path}: cell {names[column]} is merged or holds a formula. Make it a plain cell."
+                    )
+                _put_text(cell, texts[number][column])
+        contents[sheet.member] = etree.tostring(root, encoding="UTF-8", xml_declaration=True, standalone=True)
+        for name, content in contents.items():
+            copy.writestr(name, content)
+
+
+def _cell_name(row: int, column: int) -> str:
+    from openpyxl.utils import get_column_letter
+
+    return f"{get_column_letter(column)}{row}"
+
+
+def _children(parent: Any, tag: str, wanted: Mapping[int, str]) -> list[tuple[int, Any]]:
+    """The rows or cells at the `wanted` places. One that is absent is put in order, under its reference."""
+    from openpyxl.utils import coordinate_to_tuple
+
+    found, place = {}, 0
+    for child in parent.iterfind(f"{{*}}{tag}"):
+        name = child.get("r", str(place + 1))
+        found[place := int(name) if name.isdigit() else coordinate_to_tuple(name)[1]] = child
+    previous = None
+    for place in sorted(found.keys() | wanted.keys()):
+        if place not in found:
+            found[place] = _element(parent, tag, r=wanted[place])
+            if previous is None:
+                parent.insert(0, found[place])
+            else:
+                previous.addnext(found[place])
+        previous = found[place]
+    return [(place, found[place]) for place in wanted]
+
+
+def _put_text(cell: Any, text: str) -> None:
+    del cell[:]
+    cell.attrib.pop("t", None)
+    if text:
+        cell.set("t", "inlineStr")
+        cell.append(inline := _element(cell, "is"))
+        inline.append(content := _element(cell, "t"))
+        content.text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", text)  # XML cannot hold these
+
+
+def _element(relative: Any, tag: str, **attributes: str) -> Any:
+    """A new element in the namespace of `relative`."""
+    return relative.makeelement(relative.tag[: relative.tag.find("}") + 1] + tag, attributes)

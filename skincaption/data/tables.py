@@ -3,10 +3,14 @@
 import csv
 import io
 import re
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -14,7 +18,6 @@ from pandas.api.types import is_numeric_dtype
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import reading, rewriting
-from skincaption.data import workbooks
 
 MAX_BYTES = 256 * 2**20
 MAX_CELLS = 20_000_000
@@ -25,6 +28,28 @@ _FORMULA = re.compile(r"(?!'*-[\d.]+\Z)'*[=+\-@\t\r]")
 _ID_HEADING = re.compile(r"(?=.)(image|img|figure|roco)?_?(file)?_?(id|name|path)?")
 _ID_SUFFIX = "(s|_?(id|name|file|filename|path))"
 _QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+    OSError,
+)
+
+
+@dataclass(frozen=True)
+class Worksheet:
+    """`member` names its file in the archive. `merged` has (left, top, right, bottom), from 1 and inclusive."""
+
+    member: str
+    rows: list[list[str]]
+    merged: list[tuple[int, int, int, int]]
 
 
 @dataclass(frozen=True)
@@ -42,7 +67,7 @@ class Cells:
 
     rows: list[list[str]]
     header: int
-    source: Delimited | workbooks.Worksheet
+    source: Delimited | Worksheet
 
 
 def read_table(path: Path, key: str = "image") -> pd.DataFrame:
@@ -105,10 +130,10 @@ def read_caption_lines(path: Path, faults: list[str] | None = None) -> pd.DataFr
 
 
 def read_cells(path: Path, key: str) -> Cells:
-    sheets: Sequence[tuple[list[list[str]], Delimited | workbooks.Worksheet]]
+    sheets: Sequence[tuple[list[list[str]], Delimited | Worksheet]]
     with reading(path, MAX_BYTES):
-        if path.suffix.lower() in workbooks.SUFFIXES:
-            sheets = [(sheet.rows, sheet) for sheet in workbooks.read_worksheets(path, MAX_BYTES, MAX_CELLS)]
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
+            sheets = [(sheet.rows, sheet) for sheet in _worksheets(path)]
         else:
             sheets = _delimited(path, key)
     found = [Cells(rows, header, source) for rows, source in sheets if (header := _header_number(rows, key))]
@@ -142,7 +167,7 @@ def under_header(path: Path, cells: Cells, width: int) -> pd.DataFrame:
     for number, row in enumerate(cells.rows[cells.header :], start=cells.header + 1):
         if not any(row):
             continue
-        workbooks.check_span(path, len(records) * len(padding), MAX_CELLS)
+        _check_span(path, len(records) * len(padding))
         padded = row + padding
         record = [unguarded(padded[place]) for place in places.values()]
         # Tables that were joined end to end repeat their header.
@@ -216,3 +241,64 @@ def _caption_header(cells: list[str]) -> tuple[int, int] | None:
     captions = [name for name in ("caption", "text", "description") if name in names]
     ids = [name for name in ("image", *names) if captions and name in names and _ID_HEADING.fullmatch(name)]
     return (names.index(ids[0]), names.index(captions[0])) if ids else None
+
+
+def _worksheets(path: Path) -> list[Worksheet]:
+    from openpyxl.reader.excel import ExcelReader
+    from openpyxl.utils import range_boundaries
+
+    with path.open("rb") as file, naming_damage(path):
+        reader = ExcelReader(file, read_only=True, data_only=True)
+        if sum(member.file_size for member in reader.archive.infolist()) > MAX_BYTES:
+            raise InputError(f"{path} unpacks to over {MAX_BYTES // 2**20} MB, the limit for a table.")
+        reader.read()
+        members = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+        worksheets = []
+        for sheet in reader.wb.worksheets:
+            sheet.reset_dimensions()  # some programs record a wrong size, which would hide rows
+            rows, cells = [], 0
+            for row in sheet.rows:
+                _check_span(path, cells := cells + len(row))
+                rows.append([_as_shown(cell) for cell in row])
+            # openpyxl tells of merged cells only if it loads a whole workbook, of whatever size.
+            spans = _MERGED.findall(reader.archive.read(members[sheet.title]))
+            merged = [range_boundaries(span.decode()) for span in spans]
+            for left, top, _, bottom in merged:
+                block = rows[top - 1 : bottom]
+                _check_span(path, cells := cells + left * len(block))
+                _fill_down(block, left)
+            worksheets.append(Worksheet(members[sheet.title], rows, merged))
+        return worksheets
+
+
+def _check_span(path: Path, cells: int) -> None:
+    """A small file can stand for a vast table, since it need not hold the empty cells."""
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{path} spans over {MAX_CELLS:,} cells, the limit for a table. Delete unused rows and columns."
+        )
+
+
+@contextmanager
+def naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is not a whole .xlsx workbook ({error}). Save it again.") from error
+
+
+def _as_shown(cell: Any) -> str:
+    """Excel keeps an id such as 007 as the number 7 with the format 000."""
+    if isinstance(cell.value, int) and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return "" if cell.value is None else str(cell.value)
+
+
+def _fill_down(block: list[list[str]], column: int) -> None:
+    """A merged cell is stored in its first row alone, but is meant for each of them."""
+    if block and len(block[0]) >= column:
+        for row in filter(any, block[1:]):
+            row += [""] * (column - len(row))
+            row[column - 1] = block[0][column - 1]

@@ -166,7 +166,8 @@ def test_a_spreadsheet_corrects_accepts_and_withdraws(study):
     give(study, (0, "epidermis", "normal"), (1, "epidermis", "normal"))
     type_in(study, 0, epidermis="Full thickness dysplasia")
     type_in(study, 1, epidermis="")
-    type_in(study, 2, labelled="yes")
+    type_in(study, 2, labelled="Yes")
+    type_in(study, 5, labelled="later")
     type_in(study, 3, epidermis_by="person", flag="mine")
     type_in(
         study, 4, caption=rows(study)["caption"][4].replace(SEVERE, "normal"), epidermis="moderate dysplasia"

@@ -13,16 +13,15 @@ from pathlib import Path
 from skincaption.core import progress
 from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
-from skincaption.data import workbooks
 from skincaption.data.manifest import listed
 from skincaption.data.splits import patient_heading
-from skincaption.data.tables import read_table
+from skincaption.data.tables import WORKBOOK_SUFFIXES, read_table
 from skincaption.slides.epidermis import annotations
 from skincaption.slides.reading.reader import check_mpp
 from skincaption.slides.reading.slide_files import slide_files, slide_stem
 
 SERIAL = "serial_sections"
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *workbooks.SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _NO_SLIDES = (*_TABLE_SUFFIXES, *annotations.SUFFIXES)
 _TOTAL = re.compile(r"(grand |sub)?(total|sum|mean|average)s?\b[^./]*", re.IGNORECASE)
 _ANSWERS = {"": "", **dict.fromkeys(("yes", "y", "true", "1"), "yes")}
