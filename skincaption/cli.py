@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import textwrap
 from contextlib import nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
@@ -116,9 +117,11 @@ def _print_summary(out: Path) -> None:
     from skincaption.data.tables import read_table
     from skincaption.study.folder import Study
 
-    summary = read_table(out / "summary.csv", "slide")
-    if 0 < summary["slide"].nunique() <= _MOST_PRINTED_SLIDES:
-        print(summary.set_index(["slide", "layer", "finding"]).to_string(), end="\n\n")
+    slides = read_table(out / "slides.csv", "slide")
+    if "description" in slides and len(slides) <= _MOST_PRINTED_SLIDES:
+        for name, description in zip(slides["slide"], slides["description"], strict=True):
+            if description:
+                print(textwrap.fill(f"{name}: {description}", 100), end="\n\n")
     progress.note(Study(out / "manifest.csv").notice)
     print(out / "report.html")
 

@@ -218,11 +218,12 @@ class Slide:
 
 
 class Scan(NamedTuple):
-    """A patch's slide file. `corners` are in its level-0 pixels, clockwise from the patch's top left."""
+    """The file that a slide was cut from, if that is known. `origin_um` is the corner of the slide's map on it."""
 
-    path: Path
+    path: Path | None
+    source_id: str
     mpp: float
-    corners: np.ndarray
+    origin_um: tuple[float, float]
 
 
 class Study:
@@ -284,10 +285,8 @@ class Study:
 
     def scan(self, image: str) -> Scan | None:
         for member in (member for member in self.facts.members if member.name == cut_from(image)):
-            if (cut := self._record(Cut, member)) and (path := member.path(self.path)):
-                for row, place in zip(cut.rows, cut.chart.places, strict=True):
-                    if row["image"] == image:
-                        return Scan(path, cut.mpp, (place.corners + cut.chart.origin_um) / cut.mpp)
+            if cut := self._record(Cut, member):
+                return Scan(member.path(self.path), member.source_id, cut.mpp, cut.chart.origin_um)
         return None
 
     def renew_manifest(self, edit: Callable[[Sheet], None] = lambda _: None) -> list[Slide]:

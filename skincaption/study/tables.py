@@ -6,11 +6,11 @@ likewise the slides of one block. Only different skin adds up.
 
 import hashlib
 import json
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,9 +24,11 @@ from skincaption.data.splits import id_key
 from skincaption.data.tables import table_bytes
 from skincaption.slides.patches.job import DROPPED_COLUMNS, digest
 from skincaption.study import qupath
-from skincaption.study.folder import APART, NO_PATCH, UNSURE, Slide, Study
+from skincaption.study.description import column_name, paragraph
+from skincaption.study.folder import APART, DISPUTED, NO_PATCH, UNSURE, Patch, Slide, Study, numbers
+from skincaption.study.lesions import NO_GRADE, Grading, lesion_grading
 from skincaption.study.records import DIGESTS_FILE
-from skincaption.text.vocabulary import TissueLayer
+from skincaption.text.vocabulary import FIRST_HIGH_GRADE, TissueLayer
 
 
 class Tables(NamedTuple):
@@ -35,13 +37,15 @@ class Tables(NamedTuple):
     summary: pd.DataFrame
     slides: pd.DataFrame
     patients: pd.DataFrame
+    lesions: pd.DataFrame
     dropped: pd.DataFrame
 
 
 def tables(slides: Sequence[Slide], layers: Sequence[TissueLayer], concepts: Sequence[str]) -> Tables:
     index = pd.RangeIndex(len(slides))
     is_read = pd.Series([not slide.error for slide in slides], dtype=bool)
-    sums = pd.DataFrame([_sums(slide, layers) for slide in slides], index).fillna(0)
+    gradings = [lesion_grading(slide, layers) for slide in slides]
+    sums = pd.DataFrame([_sums(*one, layers) for one in zip(slides, gradings, strict=True)], index).fillna(0)
     sums.columns = pd.MultiIndex.from_tuples(sums.columns)
     measured = _measurements(slides)
     own = pd.DataFrame([slide.columns for slide in slides], index, dtype=str).fillna("").drop(columns="slide")
@@ -57,10 +61,17 @@ def tables(slides: Sequence[Slide], layers: Sequence[TissueLayer], concepts: Seq
             "sections": pd.array([len(slide.chart.sections_um) for slide in slides], "Int64"),
             "pooling": [slide.pooling for slide in slides],
             "traced_mm": [round(slide.chart.length_um / 1000, 3) for slide in slides],
+            "depth_mm": [_depth_mm(slide) for slide in slides],
         }
     )
     figures = [counts, _figures(sums, layers, concepts), measured.groupby(level=0).median().round(3)]
-    by_slide = _side_by_side(pd.DataFrame(heading), own, figures, is_read)
+    descriptions = [
+        "" if slide.error else "".join(words.text for words in paragraph(slide, row, layers, grading))
+        for slide, grading, row in zip(
+            slides, gradings, pd.concat(figures, axis=1).to_dict("records"), strict=True
+        )
+    ]
+    by_slide = _side_by_side(pd.DataFrame(heading | {"description": descriptions}), own, figures, is_read)
 
     # A slide with no patient is nobody else's, and one with no block is a block of its own.
     people = _groups(patient.map(id_key))
@@ -71,6 +82,8 @@ def tables(slides: Sequence[Slide], layers: Sequence[TissueLayer], concepts: Seq
         .groupby(people)
         .sum()
     )
+    if any(gradings):  # of a block's levels, the one with the most
+        added["All", "high"] = sums["All", "high"].groupby([people, blocks]).max().groupby(level=0).sum()
     heading = {
         "patient": patient.groupby(people).first(),
         "slide_names": names.groupby(people).agg("; ".join),
@@ -85,9 +98,16 @@ def tables(slides: Sequence[Slide], layers: Sequence[TissueLayer], concepts: Seq
     ]
     own = pd.DataFrame({name: own[name].groupby(people).agg(_distinct) for name in own})
     by_patient = _side_by_side(pd.DataFrame(heading), own, figures, is_read.groupby(people).any())
-    dropped = [row for slide in slides if slide.cut for row in slide.cut.dropped]
+    dropped = pd.DataFrame(
+        [row for slide in slides if slide.cut for row in slide.cut.dropped], columns=DROPPED_COLUMNS
+    )
+    lesions = _lesions([grading for grading in gradings if grading and not grading.slide.error])
     return Tables(
-        _summary(slides, layers), by_slide, by_patient, pd.DataFrame(dropped, columns=DROPPED_COLUMNS)
+        _summary(slides, layers),
+        by_slide,
+        by_patient,
+        lesions,
+        pd.DataFrame(dropped, columns=DROPPED_COLUMNS),
     )
 
 
@@ -139,10 +159,6 @@ def note_digests(folder: Path, digests: Mapping[str, str]) -> None:
         )
 
 
-def column_name(layer: str, finding: str) -> str:
-    return re.sub(r" |(?<=\w)-(?=\w)", "_", f"{layer} {finding}")
-
-
 def _replace(path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:
         _keep_if_foreign(path)
@@ -182,19 +198,52 @@ def _summary(slides: Sequence[Slide], layers: Sequence[TissueLayer]) -> pd.DataF
     return pd.DataFrame(rows, columns=["slide", "layer", "finding", "millimetres"])
 
 
-def _sums(slide: Slide, layers: Sequence[TissueLayer]) -> dict[tuple[str, str], float]:
+def _lesions(gradings: Sequence[Grading]) -> pd.DataFrame:
+    rows = [
+        asdict(lesion) | {"slide": one.slide.name, "image": one.slide.patches[lesion.worst].image}
+        for one in gradings
+        for lesion in one.lesions
+    ]
+    return pd.DataFrame(
+        rows, columns=["slide", "section", "grade", "length_mm", "before_mm", "after_mm", "image"]
+    )
+
+
+def _depth_mm(slide: Slide) -> float:
+    """How far its patches reach below the surface."""
+    rows = pd.DataFrame([patch.row for patch in slide.patches[:1]])
+    return round((numbers(rows, "field_um") * (1 - numbers(rows, "headroom").fillna(0))).max() / 1000, 3)
+
+
+def _sums(
+    slide: Slide, grading: Grading | None, layers: Sequence[TissueLayer]
+) -> dict[tuple[str, str], float]:
     """What can be scaled and added: microns of different skin by layer and finding, and scores times microns."""
     sums: dict[tuple[str, str], float] = defaultdict(float)
     weights = dict.fromkeys(slide.weights, 0.0) if slide.error else slide.weights
     sums["All", "length"] = sum(weights[at] * um for at, um in enumerate(slide.chart.sections_um, start=1))
     sums["All", "gap"] = sum(weights[gap.section] * gap.length_um for gap in slide.chart.gaps)
-    for patch in slide.patches:
+    if grading:
+        sums["All", "high"] = 0 if slide.error else 1000 * grading.high_grade_mm
+        sums["All", "judged"] = float(grading.is_judged and not slide.error)
+    standing = {
+        layer.name: (grading if grading and grading.layer is layer else Grading(slide, layer)).grades
+        for layer in layers
+        if layer.graded
+    }
+    for at, patch in enumerate(slide.patches):
         microns = patch.place.length_um * weights[int(patch.row["section"])]
-        sums["All", "read"] += microns
+        sums["All", "cut"] += microns
+        if _was_read(patch, grading.layer if grading else next(iter(layers), None)):
+            sums["All", "read"] += microns
         for layer in layers:
             sums[layer.name, patch.counted[layer.name]] += microns
-            if patch.counted[layer.name] == UNSURE:
-                sums[f"Unsure {layer.name}", patch.findings[layer.name]] += microns
+            if layer.graded and (grade := standing[layer.name][at]) != NO_GRADE:
+                term, is_unsure = list(layer.terms)[grade], patch.counted[layer.name] == UNSURE
+                if is_unsure:
+                    sums[f"Unsure {layer.name}", term] += microns
+                if not is_unsure or grade >= FIRST_HIGH_GRADE:
+                    sums[f"Standing {layer.name}", term] += microns
         if "epidermis_um" in patch.measurements:
             sums["All", "unmeasured" if patch.measurements["epidermis_um"] is None else "measured"] += microns
         if patch.reading and not patch.rejected and not patch.flag:
@@ -202,6 +251,12 @@ def _sums(slide: Slide, layers: Sequence[TissueLayer]) -> dict[tuple[str, str], 
                 sums["Score", name] += score * microns
                 sums["Scored", name] += microns
     return sums
+
+
+def _was_read(patch: Patch, layer: TissueLayer | None) -> bool:
+    if layer is None:
+        return bool(patch.reading and not patch.flag and not patch.rejected)
+    return patch.counted[layer.name] in layer.findings or patch.counted[layer.name] in (UNSURE, DISPUTED)
 
 
 def _measurements(slides: Sequence[Slide]) -> pd.DataFrame:
@@ -214,23 +269,23 @@ def _figures(sums: pd.DataFrame, layers: Sequence[TissueLayer], concepts: Sequen
     def part(kind: str, names: Collection[str]) -> pd.DataFrame:
         return pd.DataFrame({name: sums.get((kind, name), 0.0) for name in names}, sums.index)
 
-    total = part("All", ["length", "gap", "read"])
-    columns = {"length_mm": _millimetres(total["length"]), "gap_mm": _millimetres(total["gap"])}
+    total = part("All", ["length", "gap", "cut", "read"])
+    columns = {f"{name}_mm": _millimetres(total[name]) for name in ("length", "read", "gap")}
+    if ("All", "high") in sums:  # where nothing was judged, 0 would pass for "no lesion"
+        columns["high_grade_mm"] = _millimetres(sums["All", "high"]).where(sums["All", "judged"] > 0)
     for layer in layers:
         name = layer.name
         sure = part(
             name, [one for one, words in layer.findings.items() if len(words) == 1 or (name, one) in sums]
         )
         own = sure.join(part(name, APART)).assign(
-            **{NO_PATCH: (total["length"] - total["read"]).clip(lower=0)}
+            **{NO_PATCH: (total["length"] - total["cut"]).clip(lower=0)}
         )
         if layer.graded:
-            worst, terms = _worst_grade(sure, layer), dict(enumerate(layer.terms))
+            worst, terms = _worst_grade(part(f"Standing {name}", layer.terms)), dict(enumerate(layer.terms))
             columns[f"{name}_worst"] = worst.map(terms)
             columns[f"{name}_worst_grade"] = worst.where(worst >= 0).astype("Int64")
-            columns[f"{name}_worst_unsure"] = _worst_grade(part(f"Unsure {name}", layer.findings), layer).map(
-                terms
-            )
+            columns[f"{name}_worst_unsure"] = _worst_grade(part(f"Unsure {name}", layer.terms)).map(terms)
         columns[f"{name}_sure_mm"] = _millimetres(sure.sum(axis=1))
         columns |= {f"{column_name(name, one)}_mm": _millimetres(own[one]) for one in own}
         columns |= {
@@ -245,10 +300,9 @@ def _figures(sums: pd.DataFrame, layers: Sequence[TissueLayer], concepts: Sequen
     return pd.DataFrame(columns)
 
 
-def _worst_grade(microns: pd.DataFrame, layer: TissueLayer) -> pd.Series:
-    """Of the findings that have any length, or else -1."""
-    grades = [list(layer.terms).index(layer.findings[name][-1]) for name in microns]
-    return pd.Series(np.where(microns > 0, grades, -1).max(axis=1), index=microns.index)
+def _worst_grade(microns: pd.DataFrame) -> pd.Series:
+    """The last column that has any length, or else -1."""
+    return pd.Series(np.where(microns > 0, range(microns.shape[1]), -1).max(axis=1), index=microns.index)
 
 
 def _millimetres(microns: pd.Series) -> pd.Series:

@@ -17,6 +17,7 @@ from skincaption.core.files import PathLike
 from skincaption.settings.schema import Section, read_toml, validated
 
 MAX_FINDINGS = 500
+FIRST_HIGH_GRADE = 2
 _ABSENT = "is not described"
 _SKIN = Path(__file__).with_name("skin_vocabulary.toml")
 # Words that are less like the nearest finding than this are something new, and not a slip of the hand.
@@ -73,7 +74,7 @@ class TissueLayer(Section):
     @cached_property
     def high_grades(self) -> tuple[str, ...]:
         """The findings that count as a lesion: those from a graded layer's third term on, so moderate or worse."""
-        high = list(self.terms)[2:] if self.graded else []
+        high = list(self.terms)[FIRST_HIGH_GRADE:] if self.graded else []
         return tuple(finding for finding, parts in self.findings.items() if parts[-1] in high)
 
     def sentence(self, finding: str) -> str:

@@ -29,7 +29,14 @@ def patch(counted, section, position):
         scores={"dysplasia": score},
         measurements={"epidermis_um": None if counted == "unsure" else 100 + 10 * score},
     )
-    row = {"section": str(section), "line": str(section), "position_um": str(position)}
+    # With so small a field, one patch is a stretch of its own.
+    row = {
+        "section": str(section),
+        "line": str(section),
+        "position_um": str(position),
+        "field_um": "1",
+        "image": "",
+    }
     place = Place(position, 1000, NOWHERE, NOWHERE, NOWHERE, is_doubtful=counted == "doubtful")
     made = Patch(row, {"rejected": "yes" if counted == "rejected" else ""}, place, reading, Said())
     made.judge(FORM)
@@ -51,7 +58,7 @@ def tables(*slides, alike=None, gaps=()):
             for at, one in enumerate(findings)
         ]
         member = Member(name=name, file=name, error="" if findings else "damaged")
-        cut = SimpleNamespace(chart=chart, dropped=[])
+        cut = SimpleNamespace(chart=chart, dropped=[], mpp=0.5)
         made.append(Slide(None, member, cut, None, {"slide": name} | columns, patches))
     computed = computing.tables(made, FORM.vocabulary.layers, ["dysplasia"])
     return computed.slides, computed.patients

@@ -8,14 +8,13 @@ class Edits {
       return html("label", { for: slider.id }, title(name), html("output"), slider);
     }));
     byId("reset").onclick = () => this.move(0, this.zero);
-    byId("to-edits").onclick = () => choose(this.nearest);
+    byId("to-edits").onclick = () => choose(this.edited);
   }
 
   show(patch) {
-    const edited = patch.slide.patches.filter((other) => other.edits);
     this.patch = patch;
-    this.nearest = edited[indexOfLeast(edited.map((other) => Math.abs(other.index - patch.index)))];
-    byId("editing").hidden = !this.nearest;
+    this.edited = patch.slide.patches.find((other) => other.edits);
+    byId("editing").hidden = !this.edited;
     byId("no-edits").hidden = Boolean(patch.edits);
     byId("edits").hidden = !patch.edits;
     if (!patch.edits) return;

@@ -2,6 +2,7 @@
 const NO_LAYER_COLOURS = { flagged: "#555555", plain: "#2c7bb6" };
 const APART = {
   "no finding": "the caption names none",
+  disputed: "raters disagree, and nobody has settled it",
   flagged: "the patch is flagged, so its caption is not counted",
   doubtful: "the traced line may not be epidermis there",
   rejected: "a person rejected the patch",
@@ -17,7 +18,9 @@ for (const slide of data.slides) {
   });
 }
 
+const worstOf = (slide) => slide.patches[slide.worst];
 const millimetresAlong = (patch) => (patch.along / 1000).toFixed(2);
+const measurementName = (name) => title(name.replace(/_um$/, ", µm"));
 const flagOf = (patch) => patch.flag && `Flagged: ${patch.flag}. Do not trust this caption.`;
 const isUnsure = (patch, layer) => patch.counted[layer?.name] === "unsure";
 const likeliest = (patch, name) => (patch.probabilities[name] ?? []).toSorted((a, b) => b[1] - a[1]);
@@ -49,6 +52,9 @@ function tip(patch) {
     html("div", {}, patch.text),
   ];
 }
+
+// `link` turns a patch and the words about it into a node.
+const description = (slide, link) => slide.description.map(([text, at]) => (at === null ? text : link(slide.patches[at], text)));
 
 function legend(slide, layer) {
   const present = new Set(layer ? slide.patches.map((patch) => shownAs(patch, layer)) : []);

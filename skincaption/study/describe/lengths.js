@@ -27,7 +27,7 @@ function apartExplained(slide) {
   return ["A question mark: the model is not sure, and summary.csv counts it as unsure.", ...meanings].join(" ");
 }
 
-// `link` turns a slide's first patch and its name into a node.
+// `link` turns a slide's worst patch and its name into a node.
 function comparison(layer, link, shown) {
   const present = new Set(data.slides.flatMap((slide) => [...lengthsIn(slide, layer).keys()]));
   const findings = [...layer.shades.keys()].filter((finding) => present.has(finding));
@@ -36,7 +36,7 @@ function comparison(layer, link, shown) {
     const parts = [...lengths].map(([finding, length]) =>
       html("span", { title: finding, style: `flex: ${1000 * length}; background: ${layer.shades.get(finding)}` }));
     return html("tr", { class: slide === shown ? "shown" : "" },
-      html("th", {}, link(slide.patches[0], slide.name), slide.warnings.length > 0 && html("span", { title: slide.warnings.join(" ") }, "\u00a0⚠")),
+      html("th", {}, link(worstOf(slide), slide.name), slide.warnings.length > 0 && html("span", { title: slide.warnings.join(" ") }, "\u00a0⚠")),
       html("td", {}, html("div", { class: "stack" }, ...parts)),
       ...findings.map((finding) => html("td", {}, lengths.get(finding)?.toFixed(2) ?? "")),
       html("td", {}, (slide.length / 1000).toFixed(2)));

@@ -26,6 +26,7 @@ function drawSlide(slide) {
 
 function drawLayer(slide, layer) {
   byId("layer").selectedIndex = data.layers.indexOf(layer);
+  byId("description").replaceChildren(...description(slide, link));
   byId("legend").replaceChildren(...legend(slide, layer));
   byId("flagged-list").replaceChildren(...doubts(slide, link));
   byId("compared").textContent = layer && title(layer.name);
@@ -60,7 +61,7 @@ addEventListener("keydown", (event) => {
 
 byId("slide").append(...data.slides.map((slide) => html("option", {}, slide.name)));
 byId("layer").append(...data.layers.map((layer) => html("option", {}, layer.name)));
-byId("slide").onchange = ({ target }) => choose(data.slides[target.selectedIndex].patches[0]);
+byId("slide").onchange = ({ target }) => choose(worstOf(data.slides[target.selectedIndex]));
 byId("layer").onchange = ({ target }) => show(shown.patch, data.layers[target.selectedIndex]);
 byId("plot").onclick = (event) => choose(patchInPlot(byId("plot"), shown.patch.slide, event));
 addTip(byId("plot"), (event) => tip(patchInPlot(byId("plot"), shown.patch.slide, event)));
@@ -74,7 +75,8 @@ for (const id of ["slides", "flagged"]) {
 byId("slide-choice").hidden = data.slides.length < 2;
 byId("slides").hidden = byId("to-slides").hidden = data.slides.length < 2 || !data.layers.length;
 byId("layer-choice").hidden = byId("lengths").hidden = !data.layers.length;
-byId("along").hidden = !data.concepts.length;
+byId("along").hidden = !plotted.length;
 byId("folder").textContent = data.isInSubfolder ? "the folder above this page's" : "the folder of this page";
+const worstSlide = data.slides[indexOfLeast(data.slides.map((slide) => -slide.highGrade))];
 followAddress(data.slides, (slide, patch, place) =>
-  show(patch ?? (slide ?? data.slides[0]).patches[0], data.layers.find((layer) => layer.name === place.layer) ?? data.layers[0]));
+  show(patch ?? worstOf(slide ?? worstSlide), data.layers.find((layer) => layer.name === place.layer) ?? data.layers[0]));

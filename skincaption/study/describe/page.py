@@ -14,9 +14,10 @@ from PIL import Image
 from skincaption.core import files
 from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import whole
+from skincaption.study.description import Row, column_name, paragraph
 from skincaption.study.folder import APART, Patch, Slide, Study
+from skincaption.study.lesions import lesion_grading
 from skincaption.study.records import AMOUNTS, Pictures, Reading
-from skincaption.study.tables import column_name
 from skincaption.study.viewer import finding_colours, render, templates
 from skincaption.text.vocabulary import TissueLayer
 
@@ -42,7 +43,7 @@ class PictureBudget:
 
     def patch(self, path: Path) -> str:
         with Image.open(path) if path.exists() else Image.new("RGB", (8, 8), "white") as picture:
-            return _within(picture, 0.33 * self._each)
+            return _within(picture, 0.6 * self._each)
 
 
 def report_file(name: str) -> str:
@@ -58,23 +59,25 @@ def write_reports(
 ) -> None:
     """`report.html`, and the own page of each slide that has `changed`. `table` is slides.csv."""
     shown = [slide for slide in slides if not slide.error]
-    for slide in (slide for slide in shown if slide.name in changed):
-        _write_page(study, slide, summary[summary["slide"] == slide.name])
+    for slide, row in zip(slides, table.to_dict("records"), strict=True):
+        if slide.name in changed:
+            _write_page(study, slide, row, summary[summary["slide"] == slide.name])
     if fit_on_one_page(reports := [study.path / report_file(slide.name) for slide in shown]):
         join_pages(study.path / "report.html", reports, study.notice)
     else:
         write_index(study.path / "report.html", table, study.layers, study.notice)
 
 
-def _write_page(study: Study, slide: Slide, summary: pd.DataFrame) -> None:
+def _write_page(study: Study, slide: Slide, row: Row, summary: pd.DataFrame) -> None:
     captions: dict[str, int] = {}
     chart, budget, pictures = slide.chart, PictureBudget(len(slide.patches)), slide.pictures()
-    pieces = len(chart.sections_um)
-    added = [
-        f"the lengths here add up {pieces} pieces of tissue. For serial sections, use those in slides.csv."
-    ]
+    pieces, grading = len(chart.sections_um), lesion_grading(slide, study.layers)
+    added = [f"the tables below add up all {pieces} pieces of tissue. For serial sections, use slides.csv."]
     drawn = {
         "name": slide.name,
+        "description": paragraph(slide, row, study.layers, grading),
+        "worst": grading.worst_place if grading else 0,
+        "highGrade": grading.high_grade_mm if grading else 0,
         "picture": budget.slide(slide.picture()),
         "warnings": slide.warnings + (added if slide.is_serial else []),
         "summary": summary.to_dict("records"),
@@ -132,6 +135,7 @@ def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, i
         "stretch": whole(place.stretch),
         "corners": place.corners.round(1).tolist(),
         "text": patch.caption,
+        "byPerson": [layer for layer in patch.whose if patch.is_persons(layer)],
         "flag": patch.flag,
         "unsure": [layer for layer in reading.unsure if not patch.is_persons(layer)],
         "findings": {layer: finding for layer, finding in patch.findings.items() if finding},
@@ -145,6 +149,7 @@ def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, i
             (sentence, data_url(_glow(weights), "png"), round(float(weights.max() / weights.mean()), 1))
             for sentence, weights in attention
         ],
+        "measurements": reading.measurements,
         "edits": pictures.edits,
         "editCaptions": [captions.setdefault(text, len(captions)) for text in pictures.edit_captions],
     }

@@ -9,14 +9,14 @@ function printedSlide(slide, layer) {
   const listed = doubts(slide, (_, name) => name);
   map.resize(PRINTED_MAP.width, clamp((PRINTED_MAP.width * height) / width + 40, 120, PRINTED_MAP.tallest));
   map.show(slide);
-  return html("section", {}, html("h1", {}, slide.name), ...warningsOf(slide),
+  return html("section", {}, html("h1", {}, slide.name), html("p", {}, ...description(slide, (_, text) => text)), ...warningsOf(slide),
     html("div", { class: "map" }, map.drawing),
     ...(layer ? [
       html("div", { class: "legend" }, html("b", {}, title(layer.name)), ...legend(slide, layer)),
       html("h2", {}, "Millimetres of epidermis"), html("div", { class: "columns" }, ...summaryColumns(slide)),
       html("p", { class: "hint" }, apartExplained(slide))] : []),
-    ...(data.concepts.length ? [
-      html("h2", {}, "Concepts along the epidermis"), drawPlot(svg("svg"), slide, colourIn(layer)),
+    ...(plotted.length ? [
+      html("h2", {}, "Along the epidermis"), drawPlot(svg("svg"), slide, colourIn(layer)),
       html("p", { class: "hint" }, byId("plot-hint").lastChild.textContent)] : []),
     listed.length > 0 && html("div", { class: "hint" }, html("h2", {}, "Flagged and unsure patches"), ...listed));
 }

@@ -1,7 +1,7 @@
 """A model's reading of one slide. It writes that slide's own records and no table, so that it can run on any worker."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +10,24 @@ from PIL import Image
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError, ModelError
+from skincaption.data.findings import RowForm, Said
 from skincaption.data.images import data_url
 from skincaption.model import Model, as_model
 from skincaption.slides.patches.chart import Place
 from skincaption.slides.patches.job import Cells, Cut, CutJob, as_cells
 from skincaption.stages.editing import edited
 from skincaption.study.describe.measuring import measured
-from skincaption.study.folder import flag_of
-from skincaption.study.records import AMOUNTS, Pictures, Reading, Readings, SlidePictures, reading_recipe
+from skincaption.study.folder import Patch, Slide, flag_of
+from skincaption.study.lesions import lesion_grading
+from skincaption.study.records import (
+    AMOUNTS,
+    Member,
+    Pictures,
+    Reading,
+    Readings,
+    SlidePictures,
+    reading_recipe,
+)
 from skincaption.text.vocabulary import TissueLayer
 
 # Threads do not share a model, because Keras builds networks on first use.
@@ -73,7 +83,7 @@ class DescribeJob:
         if done.measured_in != "slide" and (self.scan or not done.measured_in):
             self._measure(cut, done)
         if self.edits and not done.has_edits:
-            self._draw_edits(done)
+            self._draw_edits(cut, done)
 
     def _read(self, cut: Cut, recipe: str) -> Readings:
         model, images = self.model.load(), [row["image"] for row in cut.rows]
@@ -105,11 +115,11 @@ class DescribeJob:
         done.measured_in = "slide" if self.scan else "patches"
         done.write(self.folder)
 
-    def _draw_edits(self, done: Readings) -> None:
+    def _draw_edits(self, cut: Cut, done: Readings) -> None:
         """They are some twenty pictures, which take seconds, so only one patch of a slide has them."""
         model, stored = self.model.load(), SlidePictures.read(self.folder, self.name)
         if stored and "features" in model.stages and model.concept_names:
-            image = featured(done.readings, model.layers)
+            image = _worst_place(cut, done, model)
             pictures = stored.pictures[image]
             pictures.edits, pictures.edit_captions = _edits(model, self.folder / image)
             stored.write(self.folder)
@@ -143,12 +153,15 @@ def read_patches(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Reading,
             yield reading, Pictures(attention=attention)
 
 
-def featured(readings: Mapping[str, Reading], layers: Sequence[TissueLayer]) -> str:
-    """The image of the worst place: the unflagged patch that is likeliest to be of high grade."""
-    return max(
-        readings,
-        key=lambda image: (not readings[image].flag, high_grade_probability(readings[image], layers) or 0),
-    )
+def _worst_place(cut: Cut, done: Readings, model: Model) -> str:
+    """The image at which the report opens, until a person corrects it."""
+    slide = Slide(Path(), Member(name=cut.name, file=""), cut, done, {})
+    form = RowForm(model.vocabulary)
+    for row, place in zip(cut.rows, cut.chart.places, strict=True):
+        slide.patches.append(patch := Patch(row, {}, place, done.readings[row["image"]], Said()))
+        patch.judge(form)
+    grading = lesion_grading(slide, model.layers)
+    return slide.patches[grading.worst_place if grading else 0].image
 
 
 def high_grade_probability(reading: Reading, layers: Sequence[TissueLayer]) -> float | None:

@@ -14,6 +14,7 @@ from skincaption.study.label.manifest import LiveManifest
 from skincaption.study.label.routes import new_app
 from skincaption.study.label.server import LabelPage
 from skincaption.study.label.suggestions import Suggester
+from skincaption.study.label.tissue import Tiles
 from skincaption.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -57,11 +58,14 @@ def label(
         manifest.study.use(as_model(source).vocabulary, keeps_earlier=True)
     suggester = Suggester(manifest, source, prefers_recorded=model is None)
 
+    tiles = Tiles()
+
     def stop() -> None:
+        tiles.close()
         suggester.stop()
         manifest.close()
 
-    page = LabelPage(new_app(manifest, suggester), port, stop)
+    page = LabelPage(new_app(manifest, suggester, tiles), port, stop)
     if browser:
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[page.address], daemon=True).start()

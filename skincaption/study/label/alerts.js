@@ -7,7 +7,7 @@ function drawAlerts(labels) {
   byId("saved").textContent = fault === null ? (unsaved ? "Saving…" : "Saved") : `${counted(unsaved, "change")} not saved`;
   byId("saved").classList.toggle("unsaved", fault !== null);
 
-  for (const part of document.querySelectorAll("header, #strip, main, footer")) part.inert = isShut;
+  for (const part of document.querySelectorAll("header, main, footer")) part.inert = isShut;
 
   const { overwritten } = labels.state;
   const now = JSON.stringify([fault, isShut, refused, overwritten]);

@@ -4,6 +4,8 @@ function drawCounts(unchecked) {
   const kept = patches.filter((patch) => !patch.label[REJECTED]);
   filled(byId("progress"), { value: done, max: patches.length });
   byId("done").textContent = `${done.toLocaleString("en")} of ${patches.length.toLocaleString("en")} done`;
+  const disputed = patches.filter(isDisputed).length;
+  if (disputed) byId("done").append(`, ${disputed.toLocaleString("en")} disputed`);
   data.slides.forEach((slide, index) => {
     const text = `${slide.name || "No slide"} (${slide.patches.filter(isDone).length}/${slide.patches.length})`;
     if (byId("slide").options[index].text !== text) byId("slide").options[index].text = text;
@@ -11,11 +13,10 @@ function drawCounts(unchecked) {
 
   const line = (colour, name, count) => html("div", { class: "count" }, swatch(colour), name, html("b", {}, count));
   const ofLayer = (layer) => {
-    const counts = new Map(layer.findings.map(([finding]) => [finding, 0]));
-    for (const { label } of kept) if (label[layer.field]) counts.set(label[layer.field], counts.get(label[layer.field]) + 1);
-    const given = [...counts].filter(([, count]) => count);
+    const counts = tally(kept.map(({ label }) => label[layer.field]).filter(Boolean));
+    const given = [...new Set([...layer.parts.keys(), ...counts.keys()])].filter((finding) => counts.has(finding));
     return html("div", { "data-layer": layer.name }, html("h3", {}, title(layer.name)),
-      ...given.map(([finding, count]) => line(layer.colours[finding], finding, count)),
+      ...given.map((finding) => line(colourOf(layer, finding), finding, counts.get(finding))),
       !given.length && html("div", { class: "hint" }, "None yet"));
   };
   const counts = html("div", {},

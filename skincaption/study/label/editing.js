@@ -1,10 +1,13 @@
 // The selection, and all that a person can do to it. Each action is one step of undo.
 for (const layer of data.layers) {
-  layer.partsOf = new Map([["", []], ...layer.findings]);
+  layer.parts = new Map([["", []], ...layer.findings]);
   layer.named = new Map(layer.findings.map(([finding, parts]) => [JSON.stringify(parts), finding]));
 }
-const termOf = (layer, finding) => layer.partsOf.get(finding).at(-1);
-const modifiersOf = (layer, finding) => layer.partsOf.get(finding).slice(0, -1);
+// A finding that was typed in a spreadsheet may lie outside the vocabulary.
+const partsOf = (layer, finding) => layer.parts.get(finding) ?? [finding];
+const colourOf = (layer, finding) => (layer.parts.has(finding) ? layer.colours[finding] : "#bbbbbb");
+const termOf = (layer, finding) => partsOf(layer, finding).at(-1);
+const modifiersOf = (layer, finding) => partsOf(layer, finding).slice(0, -1);
 
 // Of modifiers that exclude each other, the later one counts.
 function composed(layer, modifiers, term) {
@@ -40,15 +43,16 @@ class Editor {
     this.select(patches[this.selected.at(-1).number + 1] ?? this.patch);
   }
 
-  goToUnfinished(direction) {
+  // Round all slides, forwards or backwards.
+  goToNext(isWanted, direction = 1) {
     const start = this.patch.number + (direction > 0);
     const round = [...patches.slice(start), ...patches.slice(0, start)];
-    this.select(direction > 0 ? round.find((patch) => !isDone(patch)) : round.findLast((patch) => !isDone(patch)));
+    this.select(direction > 0 ? round.find(isWanted) : round.findLast(isWanted));
   }
 
-  // The suggestion as Enter would save it.
+  // The suggestion as Enter would save it. The model does not settle what raters dispute.
   proposed(patch, layer) {
-    const suggested = this.suggestions.findingFor(patch, layer);
+    const suggested = disputeOf(patch, layer) ? "" : this.suggestions.findingFor(patch, layer);
     const kept = modifiersOf(layer, suggested).filter((word) => !this.declined[layer.field].includes(word));
     return composed(layer, [...kept, ...this.waiting[layer.field]], termOf(layer, suggested));
   }
@@ -101,9 +105,13 @@ class Editor {
     this.onChange();
   }
 
+  give(layer, finding) {
+    this.caption(title(finding), this.open, (_, other) => (other === layer ? finding : undefined));
+  }
+
   spread(from, layer) {
     const finding = from.label[layer.field];
-    if (finding && !from.label[REJECTED]) this.caption(title(finding), this.open, (_, other) => (other === layer ? finding : undefined));
+    if (finding && !from.label[REJECTED]) this.give(layer, finding);
   }
 
   accept() {

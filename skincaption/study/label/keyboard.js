@@ -1,10 +1,11 @@
 // The keys, and the buttons that do the same on a tablet.
+const SIGNS = { Minus: "-", Equal: "=", Period: "." };
 
 // Letters and digits go by their place on the keyboard, so that they work with any layout. Shift decides a letter's
 // case, whatever Caps Lock says. With Ctrl a Latin letter goes by its name, as it does in other programs.
 function nameOf({ key, code, shiftKey, ctrlKey, metaKey }) {
   const isControl = ctrlKey || metaKey;
-  const place = { Minus: "-", Equal: "=" }[code] ?? /^(?:Key|Digit)(.)$/.exec(code)?.[1];
+  const place = SIGNS[code] ?? /^(?:Key|Digit)(.)$/.exec(code)?.[1];
   const name = !place || key === "?" || (isControl && /^[a-z]$/i.test(key)) ? key : place;
   return (isControl ? "Control+" : "") + (name.length > 1 ? name : name[shiftKey ? "toUpperCase" : "toLowerCase"]());
 }
@@ -14,7 +15,7 @@ async function showKeysAsMarked() {
   const layout = await navigator.keyboard?.getLayoutMap().catch(() => undefined);
   for (const shown of document.querySelectorAll("kbd[data-place]")) {
     const { place } = shown.dataset;
-    const marked = layout?.get({ "-": "Minus", "=": "Equal" }[place] ?? `Key${place.toUpperCase()}`);
+    const marked = layout?.get(Object.keys(SIGNS).find((code) => SIGNS[code] === place) ?? `Key${place.toUpperCase()}`);
     if (marked) shown.textContent = place === place.toLowerCase() ? marked : `⇧${marked}`;
   }
 }
@@ -27,6 +28,7 @@ function addControls(editor, suggestions) {
     { key: "-", name: "Not epidermis", act: () => editor.reject("not epidermis") },
     { key: "=", name: "Fold or artefact", act: () => editor.reject("fold or artefact") },
     { key: "u", name: "Least sure", act: () => go(suggestions.leastSure(editor.patch)) },
+    { key: ".", name: "Next disagreement", act: () => editor.goToNext(isDisputed) },
     { key: "Backspace", shown: "⌫", name: "Clear", act: () => editor.clear() },
     { key: "Control+z", shown: "Ctrl z", name: "Undo", act: () => editor.undo() },
     { key: "Control+y", shown: "Ctrl y", name: "Redo", act: () => editor.redo() },
@@ -34,8 +36,8 @@ function addControls(editor, suggestions) {
   const moves = new Map(Object.entries({
     ArrowLeft: (event) => go(patches[editor.patch.number - 1], event),
     ArrowRight: (event) => go(patches[editor.patch.number + 1], event),
-    ArrowUp: () => editor.goToUnfinished(-1),
-    ArrowDown: () => editor.goToUnfinished(1),
+    ArrowUp: () => editor.goToNext((patch) => !isDone(patch), -1),
+    ArrowDown: () => editor.goToNext((patch) => !isDone(patch)),
     Home: (event) => go(editor.patch.slide.patches[0], event),
     End: (event) => go(editor.patch.slide.patches.at(-1), event),
   }));

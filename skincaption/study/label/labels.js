@@ -9,6 +9,9 @@ data.layers.forEach((layer, field) => (layer.field = field));
 
 const findingsOf = (patch) => patch.label.slice(0, REJECTED);
 const isDone = (patch) => Boolean(patch.label[REJECTED]) || patch.label.indexOf("") >= REJECTED;
+// Each rater's finding, while they disagree and nobody has settled it. A rater's own page is told of none.
+const disputeOf = (patch, layer) => !patch.label[layer.field] && !patch.label[REJECTED] && patch.disputes[layer.name];
+const isDisputed = (patch) => data.layers.some((layer) => disputeOf(patch, layer));
 
 class Labels {
   constructor(onChange) {
@@ -19,7 +22,7 @@ class Labels {
 
   take(state) {
     this.state = state;
-    patches.forEach((patch, number) => (patch.label = [...state.labels[number]]));
+    patches.forEach((patch, number) => Object.assign(patch, { label: [...state.labels[number]], disputes: state.disputes[number] }));
     this.show(this.outbox.changes);
   }
 

@@ -51,6 +51,7 @@ def page_slides(rows: pd.DataFrame) -> list[dict[str, Any]]:
         {
             "name": rows["image"],
             "afterGap": is_far | (lines.groupby(slides).diff().fillna(0) != 0),
+            "field": numbers(rows, "field_um").fillna(0),
             "doubtful": rows["doubtful"] == "yes" if "doubtful" in rows else False,
         }
     )

@@ -16,12 +16,14 @@ const editor = new Editor(labels, suggestions, () => {
   redraw();
 });
 const choose = (patch, extend) => editor.select(patch, extend ? editor.anchor : patch);
+const DISPUTED_COLOUR = "#7a5ea8";
 const firstToDo = (among) => among.find((patch) => !isDone(patch)) ?? among[0];
 
 function look(patch, layer) {
   if (patch.label[REJECTED]) return { text: patch.label[REJECTED], colour: "#111111", kind: "rejected" };
+  if (disputeOf(patch, layer)) return { text: "disputed", colour: DISPUTED_COLOUR, kind: "own" };
   const text = patch.label[layer.field] || suggestions.findingFor(patch, layer);
-  return { text, colour: text && layer.colours[text], kind: patch.label[layer.field] ? "own" : "suggested" };
+  return { text, colour: text && colourOf(layer, text), kind: patch.label[layer.field] ? "own" : "suggested" };
 }
 
 function tip(patch) {
@@ -42,14 +44,17 @@ function warningOf(patch) {
   return suggestions.flagFor(patch) && `Flagged: ${suggestions.flagFor(patch)}.`;
 }
 
+const tissue = new Tissue(byId("tissue"));
+const sliders = new Sliders();
 const palette = new Palette(byId("palette"), editor);
-const strip = new Strip(byId("strip"), { layers: data.layers, look, tip, choose, drag(first, last, layer, hasEnded) {
+const strip = new Strip(byId("strip"), { height: innerHeight > 900 && innerWidth > 1000 ? 128 : 72, layers: data.layers, look, tip, choose, drag(first, last, layer, hasEnded) {
   editor.select(last, first);
   if (hasEnded && layer) editor.spread(first, layer);
 } });
-const map = new SlideMap((patch) => (patch.label[REJECTED] ? "#111111" : isDone(patch) ? "#1a9641" : "#f2a900"))
+const map = new SlideMap((patch) => (patch.label[REJECTED] ? "#111111" : isDisputed(patch) ? DISPUTED_COLOUR : isDone(patch) ? "#1a9641" : "#f2a900"))
   .attach(byId("map"), { choose, tip });
-byId("map").append(html("div", { class: "key" }, swatch("#1a9641"), "done ", swatch("#f2a900"), "to do"));
+byId("map").append(html("div", { class: "key" }, swatch("#1a9641"), "done ", swatch("#f2a900"), "to do ",
+  html("span", { id: "gap-key" }, swatch("var(--gap)"), "gap")));
 
 async function showMap(slide) {
   if (!slide.isMapped) {
@@ -60,8 +65,10 @@ async function showMap(slide) {
   }
   if (slide !== shownSlide) return;
   byId("map").hidden = !slide.isMapped;
+  byId("gap-key").hidden = !slide.gaps?.length;
   if (slide.isMapped) map.show(slide);
   map.mark(editor.patch);
+  tissue.open(slide);
 }
 
 const textFields = [new TextField(byId("note"), NOTE, editor), new TextField(byId("free-text"), FREE_TEXT, editor)];
@@ -76,7 +83,7 @@ function drawPlace() {
   byId("where").textContent = selected.length > 1
     ? `Patches ${selected[0].index + 1} to ${selected.at(-1).index + 1} selected`
     : `Patch ${patch.index + 1} of ${slide.patches.length}`;
-  byId("image").src = patch.image;
+  tissue.show(patch);
   byId("file").textContent = byId("file").title = patch.name;
   labels.bookmark(patch);
   writeAddress({ slide: slide.name, patch: patch.index + 1 });
@@ -85,16 +92,15 @@ function drawPlace() {
 function draw() {
   const { patch, anchor } = editor;
   isStale = false;
-  if (patch.slide === shownSlide) {
-    strip.paint();
-    map.paint();
-  } else {
-    strip.show((shownSlide = patch.slide));
-    showMap(shownSlide);
-  }
+  const isNewSlide = patch.slide !== shownSlide;
+  shownSlide = patch.slide;
+  if (isNewSlide) strip.show(shownSlide);
+  else [strip, map].forEach((view) => view.paint());
   if (shownPlace[0] !== patch || shownPlace[1] !== anchor) drawPlace();
+  if (isNewSlide) showMap(shownSlide);
   shownPlace = [patch, anchor];
   palette.draw();
+  sliders.draw(patch, suggestions.concepts);
   drawCounts(labels.state.unchecked);
   drawAlerts(labels);
   textFields.forEach((field) => field.draw());
@@ -103,6 +109,7 @@ function draw() {
   byId("suggesting").checked = suggestions.isShown;
   byId("learning").textContent = suggestions.isShown ? (suggestions.latest.status ?? "") : "";
   byId("actions").querySelector("[data-key=u]").disabled = !suggestions.areThere;
+  byId("actions").querySelector("[data-key='.']").hidden = !patches.some(isDisputed);
 }
 
 byId("slide").append(...data.slides.map(() => html("option")));

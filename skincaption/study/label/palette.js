@@ -9,22 +9,28 @@ class Palette {
         keyOf.has(word) && html("kbd", { "data-place": keyOf.get(word) }, keyOf.get(word)), layer.terms.includes(word) && swatch(layer.colours[word]), word)]));
       const row = (words) => words.length > 0 && html("div", { class: "words" }, ...words.map((word) => buttons.get(word)));
       const finding = html("span", { "data-finding": layer.name });
-      box.append(html("div", {}, html("h3", {}, title(layer.name), finding), row(layer.terms), row(layer.modifiers.flat())));
-      return { layer, buttons, finding };
+      const dispute = html("div", { class: "dispute alarm", "data-dispute": layer.name });
+      box.append(html("div", {}, html("h3", {}, title(layer.name), finding), dispute, row(layer.terms), row(layer.modifiers.flat())));
+      return { layer, buttons, finding, dispute };
     });
   }
 
   draw() {
     const { open, patch, anchor, waiting } = this.editor;
-    for (const { layer, buttons, finding } of this.parts) {
+    for (const { layer, buttons, finding, dispute } of this.parts) {
       const own = [...new Set(open.map((one) => one.label[layer.field]))];
       const isOpen = patch === anchor && !own[0] && !patch.label[REJECTED];
       const suggested = isOpen ? this.editor.proposed(patch, layer) : "";
       finding.textContent = own.length > 1 ? "mixed" : own[0] || (suggested && `suggested: ${suggested}`);
       finding.className = suggested ? "suggested" : "";
+      const opinions = Object.entries((patch === anchor && disputeOf(patch, layer)) || {}).map(([rater, given]) =>
+        html("button", { onclick: () => this.editor.give(layer, given) }, `${rater}: ${given}`));
+      const choice = html("span", {}, "The raters disagree.", ...opinions);
+      dispute.hidden = !opinions.length;
+      if (!choice.isEqualNode(dispute.firstChild)) dispute.replaceChildren(choice);
       for (const [word, one] of buttons) {
-        one.ariaPressed = own.length > 0 && own.every((each) => layer.partsOf.get(each).includes(word));
-        one.classList.toggle("suggested", layer.partsOf.get(suggested).includes(word));
+        one.ariaPressed = own.length > 0 && own.every((each) => partsOf(layer, each).includes(word));
+        one.classList.toggle("suggested", partsOf(layer, suggested).includes(word));
         one.classList.toggle("waiting", waiting[layer.field].includes(word));
       }
     }

@@ -1,26 +1,37 @@
 """What the page can ask for. No route takes a path: images and slides go by their names in the manifest."""
 
-import hashlib
 import io
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import platformdirs
-from flask import Flask, Response, abort, request
+from flask import Flask, Response, abort, request, send_from_directory
 from PIL import Image
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from skincaption.core import files
-from skincaption.core.errors import InputError
-from skincaption.data.images import read_image
+from skincaption.core.errors import InputError, ModelError
+from skincaption.data.images import data_url, read_image
+from skincaption.slides.patches.job import digest
 from skincaption.study.label.layout import finding_keys, page_slides, slide_map
 from skincaption.study.label.manifest import MAX_TEXT, Change, LiveManifest, Snapshot
 from skincaption.study.label.suggestions import Suggester
+from skincaption.study.label.tissue import Tiles
 from skincaption.study.viewer import finding_colours, render
 
 _SCRIPTS = (
     *("outbox.js", "labels.js", "suggestions.js", "editing.js"),
-    *("palette.js", "typing.js", "counts.js", "alerts.js", "keyboard.js", "page.js"),
+    *(
+        "palette.js",
+        "typing.js",
+        "counts.js",
+        "alerts.js",
+        "tissue.js",
+        "sliders.js",
+        "keyboard.js",
+        "page.js",
+    ),
 )
 _SIDE_PX = 1024
 
@@ -31,11 +42,16 @@ class _Sync(BaseModel):
     place: str = ""
 
 
+class _Edit(BaseModel):
+    image: str
+    amounts: dict[str, Annotated[float, Field(ge=-3, le=3)]]
+
+
 class _Bookmark:
     """The image that was last chosen. It is kept in the user's cache, since others may share the folder."""
 
     def __init__(self, manifest: LiveManifest) -> None:
-        self.name = hashlib.sha256(bytes(manifest.path.resolve())).hexdigest()[:16]
+        self.name = digest(str(manifest.path.resolve()), manifest.rater)[:16]
         self._path = platformdirs.user_cache_path("skincaption") / "places" / self.name
 
     def read(self) -> str:
@@ -47,7 +63,7 @@ class _Bookmark:
                 files.write_text(self._path, image)
 
 
-def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
+def new_app(manifest: LiveManifest, suggester: Suggester, tiles: Tiles) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = 64 * 2**20
     bookmark = _Bookmark(manifest)
@@ -70,23 +86,42 @@ def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
         latest = suggester.ask(request.args.get("near", 0, int))
         return {} if str(latest["version"]) == request.args.get("version") else latest
 
+    def listed(image: str) -> str:
+        return image if image in manifest.images else abort(404)
+
     @app.get("/<token>/map")
     def map_() -> dict[str, Any]:
         rows = manifest.snapshot().rows
-        return slide_map(manifest.path.parent, rows[rows["slide"] == request.args["slide"]])
+        rows = rows[rows["slide"] == request.args["slide"]]
+        scan = manifest.study.scan(rows["image"].iloc[0]) if len(rows) else None
+        return slide_map(manifest.path.parent, rows) | (tiles.about(scan) if scan else {})
 
     @app.get("/<token>/image")
     def image() -> Response:
         """Decoded and encoded again, so that TIFF shows, and a file that is no picture is never sent."""
-        if (name := request.args["name"]) not in manifest.images:
-            abort(404)
-        picture = Image.fromarray(read_image(manifest.image_path(name)))
+        picture = Image.fromarray(read_image(manifest.image_path(listed(request.args["name"]))))
         picture.thumbnail((_SIDE_PX, _SIDE_PX))
-        picture.save(buffer := io.BytesIO(), "jpeg", quality=95, subsampling=0)
-        return Response(buffer.getvalue(), 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+        return _jpeg(picture)
+
+    @app.get("/<token>/tile/<int:halvings>/<int:column>/<int:row>")
+    def tile(halvings: int, column: int, row: int) -> Response:
+        """Of the slide that the named image was cut from."""
+        scan = manifest.study.scan(listed(request.args["name"])) or abort(404)
+        return _jpeg(tiles.tile(scan, halvings, column, row) or abort(404))
+
+    @app.get("/<token>/openseadragon.js")
+    def openseadragon() -> Response:
+        return send_from_directory(Path(__file__).with_name("openseadragon"), "openseadragon.min.js")
+
+    @app.post("/<token>/edit")
+    def edit() -> dict[str, str]:
+        asked = _Edit.model_validate_json(request.get_data())
+        edited = suggester.edit(manifest.image_path(listed(asked.image)), asked.amounts)
+        return {"image": data_url(Image.fromarray(edited.image), "png"), "caption": str(edited.caption or "")}
 
     @app.errorhandler(InputError)
-    def explain(error: InputError) -> Response:
+    @app.errorhandler(ModelError)
+    def explain(error: InputError | ModelError) -> Response:
         return Response(str(error), 409, mimetype="text/plain")
 
     @app.errorhandler(ValidationError)
@@ -96,9 +131,15 @@ def new_app(manifest: LiveManifest, suggester: Suggester) -> Flask:
     return app
 
 
+def _jpeg(picture: Image.Image) -> Response:
+    picture.save(buffer := io.BytesIO(), "jpeg", quality=95, subsampling=0)
+    return Response(buffer.getvalue(), 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+
+
 def _page_data(manifest: LiveManifest) -> dict[str, Any]:
     now, layers = manifest.snapshot(), manifest.vocabulary.layers
     return {
+        "rater": manifest.rater,
         "longestText": MAX_TEXT,
         "fields": manifest.form.fields,
         "layers": [
@@ -123,6 +164,7 @@ def _state(now: Snapshot) -> dict[str, Any]:
         "version": now.version,
         "layout": now.layout,
         "labels": now.labels,
+        "disputes": now.disputes,
         "overwritten": now.overwritten,
         "unchecked": now.unchecked,
     }

@@ -1,7 +1,9 @@
 // What the model suggests. While suggestions are hidden, nothing of the model's reaches the page.
 class Suggestions {
   constructor(onChange) {
-    Object.assign(this, { onChange, isShown: stored.get(`hidden ${data.id}`) !== true, latest: {}, visited: new Set() });
+    // Raters who all see one model's suggestions agree more than they would, so theirs start hidden.
+    const isHidden = stored.get(`hidden ${data.id}`) ?? Boolean(data.rater);
+    Object.assign(this, { onChange, isShown: !isHidden, latest: {}, visited: new Set() });
   }
 
   toggle() {
@@ -12,6 +14,10 @@ class Suggestions {
 
   get areThere() {
     return this.isShown && this.latest.layout === data.state.layout;
+  }
+
+  get concepts() {
+    return (this.isShown && this.latest.concepts) || [];
   }
 
   findingFor(patch, layer) {

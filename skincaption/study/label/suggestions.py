@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,11 @@ from skincaption.core.errors import InputError, ModelError
 from skincaption.data.findings import REJECTED, RowForm
 from skincaption.data.images import read_image
 from skincaption.data.manifest import cells_of
+from skincaption.model import Model, as_model
+from skincaption.stages.editing import Edit
 from skincaption.study.folder import numbers
 from skincaption.study.label.manifest import LiveManifest, Snapshot
 from skincaption.text.vocabulary import TissueLayer
-
-if TYPE_CHECKING:
-    from skincaption.model import Model
 
 _THUMBNAIL_PX = 16
 # For a finding that comes with no probability.
@@ -52,7 +51,7 @@ def recorded(rows: pd.DataFrame, form: RowForm) -> dict[str, Opinion]:
     }
 
 
-def embeddings(model: "Model", paths: Sequence[Path]) -> dict[Path, np.ndarray]:
+def embeddings(model: Model, paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     """Of the images that can be read. A model without the stage for it makes do with thumbnails."""
     thumbnails = {}
     for path in paths:
@@ -63,7 +62,7 @@ def embeddings(model: "Model", paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     return thumbnails
 
 
-def opinions(model: "Model", paths: Sequence[Path], form: RowForm) -> dict[Path, Opinion]:
+def opinions(model: Model, paths: Sequence[Path], form: RowForm) -> dict[Path, Opinion]:
     """None, from a model that cannot caption."""
     try:
         captions = model.caption(paths) if paths else []
@@ -85,8 +84,9 @@ def _stated(caption: str, form: RowForm) -> Iterator[tuple[str, str]]:
 class Suggester:
     """Reads the patches near the chosen one first, and the confirmed ones, which it learns from."""
 
-    def __init__(self, manifest: LiveManifest, model: "Model | Path", prefers_recorded: bool) -> None:
-        self._manifest, self._model, self._prefers_recorded = manifest, model, prefers_recorded
+    def __init__(self, manifest: LiveManifest, model: Model | Path, prefers_recorded: bool) -> None:
+        self._manifest, self._model, self._prefers_recorded = manifest, as_model(model), prefers_recorded
+        self._using_model = threading.Lock()  # Keras builds a network at its first use
         self._features: dict[str, np.ndarray] = {}
         self._opinions: dict[str, Opinion] = {}
         self._tried: set[str] = set()
@@ -104,11 +104,17 @@ class Suggester:
                 self._thread.start()
         return self._latest
 
+    def edit(self, path: Path, amounts: Mapping[str, float]) -> Edit:
+        with self._using_model:
+            return self._model.edit(path, amounts)
+
     def stop(self) -> None:
         self._stopping.set()
         atexit.unregister(self.stop)
         if self._thread.is_alive():
             self._thread.join()
+        with self._using_model:  # an edit may still be under way
+            pass
 
     def _work(self) -> None:
         try:
@@ -119,9 +125,7 @@ class Suggester:
             self._latest = self._latest | {"version": -1, "status": f"The model has stopped: {error}"}
 
     def _keep_up(self) -> None:
-        from skincaption.model import as_model
-
-        model, published, learning_s = as_model(self._model), None, 0.0
+        published, learning_s = None, 0.0
         while not self._stopping.is_set():
             try:
                 now = self._manifest.snapshot()
@@ -129,7 +133,7 @@ class Suggester:
                 self._stopping.wait(_REST_S)
                 continue
             until = time.monotonic() + 2 * learning_s
-            while self._read_some(model, now) and time.monotonic() < until and not self._stopping.is_set():
+            while self._read_some(now) and time.monotonic() < until and not self._stopping.is_set():
                 pass
             if published == (published := (now.version, len(self._tried))):
                 self._stopping.wait(_REST_S)
@@ -138,7 +142,7 @@ class Suggester:
             self._publish(now)
             learning_s = min(time.monotonic() - start, 2)
 
-    def _read_some(self, model: "Model", now: Snapshot) -> bool:
+    def _read_some(self, now: Snapshot) -> bool:
         images, layers = now.rows["image"].tolist(), len(self._manifest.vocabulary.layers)
         unread = [at for at, image in enumerate(images) if image not in self._tried]
         unread.sort(key=lambda at: at - self._near if at >= self._near else 4 * (self._near - at))
@@ -146,7 +150,8 @@ class Suggester:
         batch = [images[at] for at in list(dict.fromkeys([*confirmed, *unread[:_BATCH]]))[:_BATCH]]
         paths = {image: self._manifest.image_path(image) for image in batch}
 
-        features = embeddings(model, list(paths.values()))
+        with self._using_model:
+            features = embeddings(self._model, list(paths.values()))
         readable = {image: path for image, path in paths.items() if path in features}
         self._features |= {image: features[path] for image, path in readable.items()}
         new = {
@@ -154,7 +159,8 @@ class Suggester:
             for image, path in readable.items()
             if not (self._prefers_recorded and image in self._opinions)
         }
-        said = opinions(model, list(new.values()), self._manifest.form)
+        with self._using_model:
+            said = opinions(self._model, list(new.values()), self._manifest.form)
         self._opinions |= {image: said[path] for image, path in new.items() if path in said}
         self._tried.update(batch)
         return bool(batch)
@@ -173,14 +179,22 @@ class Suggester:
             )
             if features is not None:
                 scores[read] = corrected(features, scores[read], confirmed)
-            ranked = np.sort(np.pad(scores, ((0, 0), (1, 0))), axis=1)
-            findings.append(np.where(ranked[:, -1] > 0, scores.argmax(axis=1), -1).tolist())
-            margins.append((ranked[:, -1] - ranked[:, -2]).round(3).tolist())
+            chosen = np.where(scores.max(axis=1) > 0, scores.argmax(axis=1), -1)
+            if self._prefers_recorded:  # what the tables count is what is shown
+                counted = np.array([places.get(one.get(layer.name, ""), -1) for one in now.recorded])
+                chosen = np.where(counted >= 0, counted, chosen)
+            # The margin is negative where a person's findings speak against the one that is shown.
+            is_chosen = chosen[:, None] == np.arange(len(places))
+            rivals = np.where(is_chosen, 0, scores).max(axis=1)
+            findings.append(chosen.tolist())
+            margins.append(((scores * is_chosen).sum(axis=1) - rivals).round(3).tolist())
             examples = max(examples, int((confirmed >= 0).sum()))
+        status = _status(sum(image in self._tried for image in images), len(images), examples)
         self._latest = {
             "version": self._latest["version"] + 1,
-            "status": _status(sum(image in self._tried for image in images), len(images), examples),
+            "status": "As the tables count them" if self._prefers_recorded and any(now.recorded) else status,
             "layout": now.layout,
+            "concepts": self._model.concept_names if "features" in self._model.stages else [],
             "findings": findings,
             "margins": margins,
             "flags": [opinion.flag for opinion in known],

@@ -183,7 +183,10 @@ function scaleBar(pixelsPerMicron, width, height) {
     svg("text", { x: 10, y: height - 17 }, microns < 1000 ? `${microns} µm` : `${microns / 1000} mm`)];
 }
 
-function tileOf({ image, corners: [[x, y], right, , below] }) {
-  const transform = `matrix(${[right[0] - x, right[1] - y, below[0] - x, below[1] - y, x, y]})`;
-  return svg("image", { href: image, width: 1, height: 1, preserveAspectRatio: "none", transform });
-}
+// The transform that lays the unit square on a patch's corners.
+const ontoCorners = ([[x, y], right, , below]) => `matrix(${[right[0] - x, right[1] - y, below[0] - x, below[1] - y, x, y]})`;
+// A patch's outlines are a path for each layer, in thousandths of its side.
+const outlinesOf = (paths) => svg("g", { class: "outlines", transform: "scale(0.001)" },
+  ...Object.entries(paths ?? {}).map(([layer, d]) => svg("path", { class: layer, d })));
+const tileOf = ({ image, corners }) =>
+  svg("image", { href: image, width: 1, height: 1, preserveAspectRatio: "none", transform: ontoCorners(corners) });

@@ -8,7 +8,7 @@ const EDGE_PX = 30;
 
 class Strip {
   constructor(box, options) {
-    Object.assign(this, options, { box, height: innerHeight > 1000 && innerWidth > 1400 ? 192 : 128, columns: new Map() });
+    Object.assign(this, { box, height: innerHeight > 1000 && innerWidth > 1400 ? 192 : 128, columns: new Map() }, options);
     this.overview = new Overview(options);
     this.tissue = html("div", { class: "tissue" });
     this.tracks = this.layers.map((layer) => html("div", { class: "track", "data-layer": layer.name }));
@@ -146,7 +146,9 @@ class Strip {
     const joins = (cell, before) => !this.slide.patches[cell.index].afterGap && cell.text === before.text && cell.kind === before.kind;
     return runsOf(cells, joins).filter(([first]) => first.colour).map((run) => {
       const { text, colour, kind, index } = run[0];
-      const lines = linesWithin(text, run.length * this.pitch - 9);
+      const { scrollLeft, clientWidth } = this.scroller;
+      const room = Math.min((index + run.length) * this.pitch, scrollLeft + clientWidth) - Math.max(index * this.pitch, scrollLeft);
+      const lines = linesWithin(text, room - 9);
       const classes = ["run", kind, isDark(colour) ? "dark" : "", lines.length > 1 ? "wrapped" : ""];
       return html("div", { class: classes.join(" "), style: `${this.span(index, run.at(-1).index)}; --colour: ${colour}` },
         html("span", {}, lines.join("\n")));
@@ -164,7 +166,8 @@ function linesWithin(text, width) {
   };
   const words = text.split(" ");
   const halves = range(1, words.length - 1).map((at) => [words.slice(0, at).join(" "), words.slice(at).join(" ")]);
-  return [[text], ...halves].find(fits) ?? [];
+  const imbalance = ([first, second]) => Math.abs(first.length - second.length);
+  return [[text], ...halves.sort((a, b) => imbalance(a) - imbalance(b))].find(fits) ?? [];
 }
 
 function isDark(colour) {

@@ -51,8 +51,9 @@ def test_the_demo_runs_from_normal_skin_to_carcinoma_in_situ(demo):
     assert stats.spearmanr(grades, range(len(grades)))[0] > 0.9
     slide = pd.read_csv(out / "slides.csv").loc[0]
     assert slide["epidermis_worst"] == "full-thickness dysplasia"
-    unsure = grades[table["unsure"].str.contains("epidermis")]
-    assert slide["epidermis_worst_unsure"] == table["epidermis"][unsure.idxmax()]
+    (lesion,) = pd.read_csv(out / "lesions.csv").itertuples()
+    assert lesion.length_mm == slide["high_grade_mm"] > 1 and lesion.after_mm < 0.3 < 1 < lesion.before_mm
+    assert f"A lesion of {lesion.length_mm:.2f} mm, up to full-thickness dysplasia" in slide["description"]
     assert (table["flag"] == "").all()
     assert list(read_table(out / "manifest.csv")["caption"]) == list(table["caption"])
     scores = sc.load().concept_scores([out / image for image in table["image"]])
@@ -106,7 +107,10 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     assert page.get_by_role("slider", name="Dysplasia").input_value() == "2"
     assert page.inner_text("#edit-caption").strip() == edit.caption.text
     page.select_option("#layer", "dermis")
-    assert set(page.locator("#legend > span").all_inner_texts()) == set(table["dermis"])
+    is_unsure = table["unsure"].str.contains(r"\bdermis")
+    assert set(page.locator("#legend > span").all_inner_texts()) == set(
+        table["dermis"].mask(is_unsure, table["dermis"] + "?")
+    )
 
 
 @pytest.mark.thorough

@@ -78,7 +78,7 @@ def out(tmp_path_factory):
 
 @pytest.fixture
 def page(out, browse):
-    return browse((out / "report.html").as_uri())
+    return browse((out / "report.html").as_uri() + "#slide=a&patch=1")
 
 
 def epidermis_of_a(folder):
@@ -175,10 +175,11 @@ def test_back_and_a_reload_return_to_the_place(page):
     page.keyboard.press("ArrowRight")
     page.select_option("#slide", "b")
     page.select_option("#layer", "dermis")
+    worst = int(page.inner_text("#where").split()[1])
     page.click("#next")
     page.click("#next")
     page.reload()
-    assert place() == ("b", "3", "dermis")
+    assert place() == ("b", str(worst + 2), "dermis")
     page.go_back()
     page.wait_for_selector("#name:text-is('a')")
     assert place() == ("a", "2", "epidermis")
@@ -196,13 +197,14 @@ def test_a_patch_without_edits_leads_to_one_with_them_and_pictures_are_marked(pa
     page.keyboard.press("ArrowRight")
     assert not page.is_visible("#sliders")
     page.click("#to-edits")
-    assert page.is_visible("#sliders") and page.inner_text("#where").startswith("Patch 1 ")
+    assert page.is_visible("#sliders") and page.evaluate("shown.patch.index === data.slides[0].worst")
     assert "Generated" in page.locator("#edited").evaluate(
         "(one) => getComputedStyle(one, '::after').content"
     )
 
 
 def test_print_has_every_slide_with_its_colours(page):
+    page.click("#to-edits")
     page.emulate_media(media="print")
     assert page.locator("#printed h1").all_inner_texts() == ["All slides", "a", "b"]
     for part in ("#printed .legend .swatch", "#printed .bar", "#printed .stack span"):
@@ -214,6 +216,16 @@ def test_print_has_every_slide_with_its_colours(page):
     )
     sheets = [sheet.extract_text() for sheet in PdfReader(io.BytesIO(page.pdf())).pages]
     assert [page.inner_text("#notice")[:20] in sheet for sheet in sheets] == [True] * 4
+
+
+def test_the_paragraph_heads_the_report_which_opens_at_the_worst_place(out, browse):
+    page, lesions = browse((out / "report.html").as_uri()), pd.read_csv(out / "lesions.csv")
+    worst = lesions.loc[lesions["length_mm"].idxmax()]
+    assert (worst["slide"], page.inner_text("#file")) == ("b", worst["image"]) and page.is_visible("#sliders")
+    page.select_option("#slide", "a")
+    assert page.inner_text("#description") == pd.read_csv(out / "slides.csv")["description"][0]
+    page.click("#description a:has-text('flagged')")
+    page.wait_for_selector("#flag:has-text('blurred')")
 
 
 def test_the_tab_names_the_slide_and_a_missing_one_is_named(out, browse):

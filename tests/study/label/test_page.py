@@ -279,12 +279,58 @@ def test_a_restart_keeps_the_place_and_disables_the_old_tab(manifest, browse):
 
 def test_two_tabs_that_disagree_while_the_server_is_down_are_put_to_the_user(manifest, serve, browse):
     tabs = [browse(address := serve(manifest)), browse(address)]
+    (context := tabs[0].context).route("**/sync", lambda route: route.abort())
     for tab, key in zip(tabs, "as", strict=True):
-        tab.route("**/sync", lambda route: route.abort())
         press(tab, key)
+        expect(tab.locator("#saved")).to_have_text("1 change not saved")
         tab.close()
+    context.unroute("**/sync")
     page = browse(address)
     expect(page.locator("#alerts")).to_contain_text("is now “normal”, and yours was “mild dysplasia”")
+
+
+def test_two_raters_label_apart_and_their_disagreements_are_settled(described, serve, browse):
+    ann, bo = (browse(serve(described, rater=name)) for name in ("Ann", "Bo"))
+    press(ann, "a ArrowRight s ArrowRight a ArrowRight f")
+    saved(ann, described)
+    bo.reload()
+    assert bo.inner_text("#rater") == "Rater: bo" and not bo.locator(".run").count()
+    press(bo, "a ArrowRight d ArrowRight a ArrowRight g")
+    saved(bo, described)
+    assert (
+        "moderate dysplasia" not in ann.request.get(ann.url).text().partition('"state"')[2].partition("</")[0]
+    )
+    expect(ann.locator("#done")).to_have_text("0 of 12 done")
+
+    page = browse(serve(described))
+    expect(page.locator("#done")).to_contain_text("2 disputed")
+    press(page, ". Enter ArrowLeft")  # the model's suggestion settles nothing
+    expect(page.locator("[data-dispute=epidermis] button")).to_have_text(
+        ["ann: mild dysplasia", "bo: moderate dysplasia"]
+    )
+    page.click("text=bo: moderate dysplasia")
+    press(page, ".")
+    expect(page.locator("#where")).to_have_text("Patch 4 of 8")
+    press(page, "d Control+z f")
+    assert stated(saved(page, described), "epidermis")[:4] == [
+        "normal",
+        "moderate dysplasia",
+        "normal",
+        "severe dysplasia",
+    ]
+    assert (
+        "disputed" not in page.inner_text("#done") and not page.get_by_label("Next disagreement").is_visible()
+    )
+    bo.reload()
+    expect(bo.locator("[data-finding=epidermis]")).to_have_text("full-thickness dysplasia")
+
+
+def test_a_finding_outside_the_vocabulary_is_shown_as_it_was_typed(manifest, serve, browse):
+    pd.read_csv(manifest).assign(dermis=["scar", *[""] * 11]).to_csv(manifest, index=False)
+    page = browse(serve(manifest))
+    expect(page.locator("[data-finding=dermis]")).to_have_text("scar")
+    press(page, "a z Control+z")
+    assert saved(page, manifest)["dermis"][0] == "scar" and "scar" in page.inner_text("#counts")
 
 
 @pytest.fixture

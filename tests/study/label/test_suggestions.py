@@ -39,6 +39,18 @@ def test_suggestions_follow_what_is_confirmed_and_are_not_saved(manifest, stages
     assert manifest.read_text().count("The dermis") == 4
 
 
+def test_what_the_tables_count_is_shown_whatever_is_learnt(described):
+    live = LiveManifest(described)
+    images = list(live.snapshot().rows["image"])
+    live.apply([Change(image, "dermis", "", "displaced") for image in images[:4]])
+    suggester = Suggester(live, MICRO, prefers_recorded=True)
+    while suggester._read_some(live.snapshot()):
+        pass
+    suggester._publish(live.snapshot())
+    assert suggester._latest["findings"][2][4:] == [0] * 8
+    assert max(suggester._latest["margins"][2][4:]) < 0  # so "least sure" leads there first
+
+
 def test_a_poor_model_is_overruled_and_a_good_one_is_not():
     random = np.random.default_rng(0)
     truth = np.arange(200) % 3
