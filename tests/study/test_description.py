@@ -41,7 +41,7 @@ def patch(letter, section, line, position):
         probabilities={"epidermis": chances},
         flag="blurred" if letter == "!" else "",
         unsure=("epidermis",) if letter == "u" else (),
-        measurements={"epidermis_um": 60 + position / 70, "keratin_um": None},
+        measurements={"epidermis_um": None if letter == "d" else 60 + position / 70, "keratin_um": None},
     )
     row = {"image": f"{line}-{position}", "section": section, "line": line, "position_um": position}
     row = {name: str(cell) for name, cell in (row | {"field_um": 300, "headroom": 0.3}).items()}
@@ -158,6 +158,7 @@ COLUMNS = {
     rf"{NUMBER} mm was read": "read_mm",
     rf"{NUMBER} mm shows moderate": "high_grade_mm",
     rf"no epidermis over {NUMBER} mm": "gap_mm",
+    rf"thickness of {NUMBER} mm": "unmeasured_mm",
     rf"median thickness {NUMBER} µm": "epidermis_um",
     rf"thin keratosis {NUMBER} mm": "keratin_thin_keratosis_mm",
     rf"Dermis: normal {NUMBER} mm": "dermis_normal_mm",

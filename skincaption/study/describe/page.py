@@ -18,11 +18,11 @@ from skincaption.study.description import Row, column_name, paragraph
 from skincaption.study.folder import APART, Patch, Slide, Study
 from skincaption.study.lesions import lesion_grading
 from skincaption.study.records import AMOUNTS, Pictures, Reading
-from skincaption.study.viewer import finding_colours, render, templates
+from skincaption.study.viewer import finding_colours, render, shown_outlines, templates
 from skincaption.text.vocabulary import TissueLayer
 
 _SCRIPTS = ("findings.js", "plot.js", "lengths.js", "patch.js", "edits.js", "print.js", "page.js")
-_PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 15_000_000, 600_000, 500
+_PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 7_500_000, 600_000, 500
 # Past either, slides no longer share a page.
 _MOST_SLIDES, _MOST_BYTES = 10, 25_000_000
 _DATA = re.compile(r'<script id="data" type="application/json">([^<]*)')
@@ -33,7 +33,7 @@ _BRIGHTEST_ATTENTION = 5  # times the average
 
 
 class PictureBudget:
-    """Compresses pictures so that up to 500 patches share 15 MB, or 20 MB as text. More patches add to that."""
+    """Compresses pictures so that up to 500 patches share 7.5 MB, or 10 MB as text. More patches add to that."""
 
     def __init__(self, patches: int) -> None:
         self._each = _PATCH_BYTES / min(patches, _MOST_SHARING)
@@ -43,7 +43,7 @@ class PictureBudget:
 
     def patch(self, path: Path) -> str:
         with Image.open(path) if path.exists() else Image.new("RGB", (8, 8), "white") as picture:
-            return _within(picture, 0.6 * self._each)
+            return _within(picture, self._each)
 
 
 def report_file(name: str) -> str:
@@ -150,6 +150,7 @@ def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, i
             for sentence, weights in attention
         ],
         "measurements": reading.measurements,
+        "outlines": shown_outlines(pictures.outlines),
         "edits": pictures.edits,
         "editCaptions": [captions.setdefault(text, len(captions)) for text in pictures.edit_captions],
     }

@@ -59,8 +59,8 @@ byId("map").append(html("div", { class: "key" }, swatch("#1a9641"), "done ", swa
 async function showMap(slide) {
   if (!slide.isMapped) {
     const answer = await fetch(`map?slide=${encodeURIComponent(slide.name)}`).then((one) => one.json()).catch(() => ({}));
-    const { places = [], ...picture } = answer;
-    places.forEach((place, index) => Object.assign(slide.patches[index] ?? {}, place));
+    const { places = [], outlines = [], ...picture } = answer;
+    places.forEach((place, index) => Object.assign(slide.patches[index] ?? {}, place, { outlines: outlines[index] }));
     Object.assign(slide, picture, { isMapped: places.length > 0 });
   }
   if (slide !== shownSlide) return;

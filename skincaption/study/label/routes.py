@@ -13,12 +13,13 @@ from pydantic import BaseModel, Field, ValidationError
 from skincaption.core import files
 from skincaption.core.errors import InputError, ModelError
 from skincaption.data.images import data_url, read_image
-from skincaption.slides.patches.job import digest
+from skincaption.slides.patches.job import cut_from, digest
 from skincaption.study.label.layout import finding_keys, page_slides, slide_map
 from skincaption.study.label.manifest import MAX_TEXT, Change, LiveManifest, Snapshot
 from skincaption.study.label.suggestions import Suggester
 from skincaption.study.label.tissue import Tiles
-from skincaption.study.viewer import finding_colours, render
+from skincaption.study.records import Pictures, SlidePictures
+from skincaption.study.viewer import finding_colours, render, shown_outlines
 
 _SCRIPTS = (
     *("outbox.js", "labels.js", "suggestions.js", "editing.js"),
@@ -93,8 +94,13 @@ def new_app(manifest: LiveManifest, suggester: Suggester, tiles: Tiles) -> Flask
     def map_() -> dict[str, Any]:
         rows = manifest.snapshot().rows
         rows = rows[rows["slide"] == request.args["slide"]]
-        scan = manifest.study.scan(rows["image"].iloc[0]) if len(rows) else None
-        return slide_map(manifest.path.parent, rows) | (tiles.about(scan) if scan else {})
+        drawn, images = slide_map(manifest.path.parent, rows), rows["image"].tolist()
+        if not images or not (scan := manifest.study.scan(images[0])):
+            return drawn
+        stored = SlidePictures.read(manifest.study.path, cut_from(images[0]))
+        pictures = stored.pictures if stored else {}
+        outlines = [shown_outlines(pictures.get(image, Pictures()).outlines) for image in images]
+        return drawn | tiles.about(scan) | {"outlines": outlines}
 
     @app.get("/<token>/image")
     def image() -> Response:

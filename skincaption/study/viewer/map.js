@@ -185,8 +185,13 @@ function scaleBar(pixelsPerMicron, width, height) {
 
 // The transform that lays the unit square on a patch's corners.
 const ontoCorners = ([[x, y], right, , below]) => `matrix(${[right[0] - x, right[1] - y, below[0] - x, below[1] - y, x, y]})`;
-// A patch's outlines are a path for each layer, in thousandths of its side.
-const outlinesOf = (paths) => svg("g", { class: "outlines", transform: "scale(0.001)" },
-  ...Object.entries(paths ?? {}).map(([layer, d]) => svg("path", { class: layer, d })));
+// A patch's outlines are rings for each layer, in thousandths of its side. Its own sides bound no layer.
+function outlinesOf(rings) {
+  const isAlongSide = ([x], [other]) => Math.max(x, other) < 5 || Math.min(x, other) > 995;
+  const step = (point, at, ring) => `${at && !isAlongSide(point, ring[at - 1]) ? "L" : "M"}${point}`;
+  return svg("g", { class: "outlines", transform: "scale(0.001)" },
+    ...Object.entries(rings ?? {}).map(([layer, own]) => svg("path", { class: layer, d: own.flatMap((ring) => ring.map(step)).join("") })));
+}
+
 const tileOf = ({ image, corners }) =>
   svg("image", { href: image, width: 1, height: 1, preserveAspectRatio: "none", transform: ontoCorners(corners) });

@@ -17,6 +17,7 @@ import skincaption as sc
 from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import chart
 from skincaption.study.label.manifest import Change, LiveManifest
+from skincaption.study.label.suggestions import Suggester
 from skincaption.study.records import Pictures, Reading
 from skincaption.study.viewer import finding_colours
 from skincaption.synthetic import SyntheticSection
@@ -28,6 +29,7 @@ RIVALS = {"epidermis": {"full-thickness dysplasia": 0.08}}
 # Indices among the first slide's patches.
 FLAGGED, UNSURE, DOUBTFUL = 1, 2, 3
 STEP_MM = 0.1072
+BAND = [(0, 300), (1000, 300), (1000, 550), (0, 550), (0, 300)]
 
 
 def made_up(model, paths):
@@ -46,8 +48,10 @@ def made_up(model, paths):
             flag="blurred" if is_first and index == FLAGGED else "",
             unsure=("epidermis",) if is_first and index == UNSURE else (),
             scores={"inflammation": index / 10},
+            measurements={"epidermis_um": None if index == UNSURE else 80 + index},
         )
-        yield reading, Pictures(attention=[(sentence, grid.tolist()) for sentence, grid in attention])
+        grids = [(sentence, grid.tolist()) for sentence, grid in attention]
+        yield reading, Pictures(attention=grids, outlines={"epidermis": [BAND]})
 
 
 def green_edits(model, path):
@@ -226,6 +230,28 @@ def test_the_paragraph_heads_the_report_which_opens_at_the_worst_place(out, brow
     assert page.inner_text("#description") == pd.read_csv(out / "slides.csv")["description"][0]
     page.click("#description a:has-text('flagged')")
     page.wait_for_selector("#flag:has-text('blurred')")
+
+
+def test_thickness_is_plotted_where_it_was_measured(page):
+    line = page.locator("#plot .thickness > path").last.get_attribute("d")
+    assert (line.count("M"), line.count("L")) == (2, page.evaluate("data.slides[0].patches.length") - 3)
+    assert page.inner_text("#measurements").split("\n") == ["Epidermis, µm", "80"]
+    assert "(median thickness" in page.inner_text("#description")
+
+
+def test_outlines_lie_on_the_patch_and_are_a_switch_on_both_pages(page, out, browse, monkeypatch):
+    monkeypatch.setattr(Suggester, "_keep_up", lambda self: None)
+    with sc.label(out, port=0, browser=False) as served:
+        labelling = browse(served.address)
+        labelling.wait_for_selector("#tissue.scanned")
+        labelling.get_by_label("Outlines").check()
+        for one, frame in ((page, "#image"), (labelling, "#marks rect")):
+            boxes = "(all) => all.map((one) => one.getBoundingClientRect().toJSON())"
+            patch, band = one.locator(f"{frame}, .outlines .epidermis").evaluate_all(boxes)
+            shares = (band["top"] - patch["top"]) / patch["height"], band["height"] / patch["height"]
+            assert shares == pytest.approx((0.3, 0.25), abs=0.03)
+            one.get_by_label("Outlines").uncheck()
+            assert not one.is_visible(".outlines .epidermis")
 
 
 def test_the_tab_names_the_slide_and_a_missing_one_is_named(out, browse):
