@@ -71,11 +71,9 @@ def load_captioner(path: PathLike, heads: int = 1) -> CaptionTransformer:
     def create(layers: _Layers) -> CaptionTransformer:
         encoder, decoder, _ = layers
         # After the embedding, a block has 16 arrays, and the ninth is its first feed-forward kernel.
-        (codebook_size, width), blocks, feed_forward = (
-            encoder[0].shape,
-            len(encoder) // 16,
-            encoder[9].shape[1],
-        )
+        codebook_size, width = encoder[0].shape
+        blocks = len(encoder) // 16
+        feed_forward = encoder[9].shape[1]
         return CaptionTransformer(
             codebook_size, len(decoder[0]), blocks, width, feed_forward, heads, mask_code_zero=True
         )

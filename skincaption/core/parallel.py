@@ -166,7 +166,7 @@ def prepare_process() -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         sys.meta_path.insert(0, _QuietTensorFlow())
         if sys.stderr is sys.__stderr__:  # so that what another thread says during that import is still seen
-            sys.stderr = os.fdopen(os.dup(2), "w", 1, sys.stderr.encoding, sys.stderr.errors)
+            sys.stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own message names a damaged file
 
 

@@ -50,10 +50,8 @@ def note(message: str) -> None:
 def recording(silently: bool = False) -> Iterator[list[str]]:
     """Every note that this thread gives within the block. `silently` shows neither notes nor bars."""
     notes: list[str] = []
-    recorders, silence = (
-        _recorders.set((*_recorders.get(), notes)),
-        _is_silent.set(silently or _is_silent.get()),
-    )
+    recorders = _recorders.set((*_recorders.get(), notes))
+    silence = _is_silent.set(silently or _is_silent.get())
     try:
         yield notes
     finally:

@@ -77,11 +77,11 @@ class FeatureFile:
         return (row for row in rows if np.isfinite(row).all())
 
     def refuse_missing(self, images: Sequence[Path]) -> None:
-        """Also refuses two images that would get the same row."""
+        """Also refuses a NaN, and two images that would get the same row, before anything is trained."""
         if missing := [image.name for image in images if not self._candidates(image)]:
             raise InputError(f"{self.path} has no features for {progress.first_few(missing, 5)}. {_LAYOUT}")
         for image in images:
-            self._number(image)
+            self.of(image)
 
     def _candidates(self, image: Path) -> list[int]:
         """The rows whose names share the most with the image's path."""

@@ -8,6 +8,7 @@ from skincaption.core.errors import InputError
 
 BANDS = 4
 SCALES = 4
+_KERNEL_BLOCK = 1000
 
 
 def fidelity(originals: np.ndarray, copies: np.ndarray) -> dict[str, np.ndarray]:
@@ -58,9 +59,6 @@ def code_usage(counts: np.ndarray) -> dict[str, float]:
     return {"codes_used": len(shares), "perplexity": float(np.exp(-np.sum(shares * np.log(shares))))}
 
 
-_KERNEL_BLOCK = 1000
-
-
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     """|m1 - m2|^2 + tr(C1 + C2 - 2 (C1 C2)^1/2) between the Gaussians fitted to the sets (Heusel et al. 2017).
 
@@ -109,8 +107,8 @@ def _mean_kernel(first: np.ndarray, second: np.ndarray, skip_diagonal: bool) -> 
     total = 0.0
     for start in range(0, len(first), _KERNEL_BLOCK):
         kernel = (first[start : start + _KERNEL_BLOCK] @ second.T / first.shape[1] + 1) ** 3
-        total += kernel.sum() - skip_diagonal * np.trace(kernel, start)
-    return float(total / (len(first) * (len(second) - skip_diagonal)))
+        total += kernel.sum() - (np.trace(kernel, start) if skip_diagonal else 0)
+    return float(total / (len(first) * (len(second) - 1 if skip_diagonal else len(second))))
 
 
 def _checked(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

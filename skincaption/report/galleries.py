@@ -35,9 +35,8 @@ def image_rows(rows: Mapping[str, np.ndarray]) -> Figure:
     columns = max(map(len, rows.values()))
     side = min(1.5, (WIDTH - 0.35) / columns)
     figure = new_figure(side * len(rows), side * columns + 0.35)
-    for line, (label, images) in zip(
-        figure.subplots(len(rows), columns, squeeze=False), rows.items(), strict=True
-    ):
+    grid = figure.subplots(len(rows), columns, squeeze=False)
+    for line, (label, images) in zip(grid, rows.items(), strict=True):
         _fill(line, images)
         line[0].set_ylabel(wrapped(label, 18))
     return figure
@@ -128,9 +127,8 @@ def textures(panels: Mapping[str, np.ndarray]) -> Figure:
     side = min(3.0, WIDTH / len(panels))
     figure = new_figure(side + 0.3, side * len(panels))
     figure.set_layout_engine("constrained", w_pad=0.06)
-    for axes, (label, images) in zip(
-        figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
-    ):
+    (grid,) = figure.subplots(1, len(panels), squeeze=False)
+    for axes, (label, images) in zip(grid, panels.items(), strict=True):
         across = math.ceil(math.sqrt(len(images)))
         cells = [*images, *[np.full_like(images[0], 255)] * (across**2 - len(images))]
         axes.imshow(tile([cells[start : start + across] for start in range(0, len(cells), across)]))
@@ -189,15 +187,10 @@ def _write(axes: Axes, lines: Sequence[tuple[str, str, str]], size: float, width
     drop = 0.0
     for text, weight, colour in lines:
         block = wrapped(text, width, 4)
-        drop += 0.4 * size * (weight == "bold" and drop > 0)
-        options: dict[str, Any] = {
-            "fontsize": size,
-            "weight": weight,
-            "color": colour,
-            "va": "top",
-            "in_layout": False,
-        }
+        if weight == "bold" and drop > 0:  # a gap above each heading but the first
+            drop += 0.4 * size
+        font: dict[str, Any] = {"fontsize": size, "weight": weight, "color": colour}
         axes.annotate(
-            block, (0, 1), (1, -drop), xycoords="axes fraction", textcoords="offset points", **options
+            block, (0, 1), (1, -drop), "axes fraction", "offset points", va="top", in_layout=False, **font
         )
         drop += 1.22 * size * (block.count("\n") + 1)

@@ -70,10 +70,8 @@ def confusion_matrices(confusion: Mapping[str, Any]) -> Figure:
         min(len(label), 60) for matrix in confusion.values() for label in matrix["labels"]
     )
     width, height = margin + _CELL * max(sizes) + 0.9, sum(_CELL * size + _GAP for size in sizes)
-    figure, tops = (
-        ShownFigure((width, height)),
-        height - 0.25 - np.cumsum([0, *(_CELL * np.array(sizes) + _GAP)]),
-    )
+    figure = ShownFigure((width, height))
+    tops = height - 0.25 - np.cumsum([0, *(_CELL * np.array(sizes) + _GAP)])
 
     def placed(left: float, top: float, across: float, down: float) -> Axes:
         return figure.add_axes((left / width, (top - down) / height, across / width, down / height))

@@ -81,20 +81,17 @@ def crossval(
     request = replace(request, stages=request.stages or _default_stages(request))
     if not set(request.stages or ()) & set(_READERS):
         raise InputError("Cross-validation scores captions. Add 'captioner' or 'alignment' to the stages.")
-    data, split_seed = (
-        check_with(manifest, request.settings, request.vocabulary, keep_splits=False),
-        request.settings.data.split_seed,
-    )
+    data = check_with(manifest, request.settings, request.vocabulary, keep_splits=False)
+    split_seed = request.settings.data.split_seed
     numbers = folds_of(data, folds, split_seed)
     splits = [
         replace(data, rows=data.rows.assign(split=splits_for(data, numbers, fold, split_seed)))
         for fold in range(1, folds + 1)
     ]
-    wanted = [request.stages_for(split) for split in splits][0]  # noqa: RUF015  each fold is checked first
+    wanted, *_ = map(request.stages_for, splits)  # every fold is checked before any is trained
     announce(splits[0], request, wanted)
 
     methods = [_READERS[name] for name in wanted if name in _READERS]
-    features = request.encoder.file.digest if request.encoder and request.encoder.file else ""
     tested, parts = [], []
     for fold, split in enumerate(splits, 1):
         progress.note(f"Fold {fold} of {folds}")
@@ -102,7 +99,7 @@ def crossval(
         model = Model(Runner(run, request, split, strategy, folder / "cache").train(wanted), request.encoder)
         rows = split.rows.query("split == 'test' and caption != ''").sort_values("image")
         tested.append(rows.assign(fold=fold))
-        parts.append(_predictions(model, split, rows, methods, run / "predictions.json", features))
+        parts.append(_predictions(model, split, rows, methods, run / "predictions.json"))
     shutil.rmtree(folder / "cache", ignore_errors=True)
 
     rows, pooled = pd.concat(tested), Predictions.joined(parts)
@@ -128,10 +125,10 @@ def _default_stages(request: Request) -> list[str]:
 
 
 def _predictions(
-    model: Model, manifest: Manifest, rows: pd.DataFrame, methods: list[str], path: Path, features: str
+    model: Model, manifest: Manifest, rows: pd.DataFrame, methods: list[str], path: Path
 ) -> Predictions:
-    """Kept in `path` with what they were made from. `features` is the digest of a file of features, if any."""
-    source = [model.fingerprint(), features, methods, list(rows["digest"])]
+    """Kept in `path` with what they were made from. A model knows its file of features by its contents."""
+    source = [model.fingerprint(), methods, list(rows["digest"])]
     with suppress(FileNotFoundError, ValueError, LookupError, TypeError):  # a damaged file is made again
         if (kept := json.loads(path.read_text("utf-8")))["source"] == source:
             return Predictions(**kept["predictions"])

@@ -110,11 +110,9 @@ class _Explorer:
         model, rng = self.model, np.random.default_rng(self.seed)
         size = model.settings.vqgan.codebook_size
         counts = np.bincount(model.encode(list(self.training["path"])).ravel(), minlength=size)
-        used, unused, shape = (
-            np.flatnonzero(counts),
-            np.flatnonzero(counts == 0),
-            (_TEXTURES, *[_TEXTURE_SIDE] * 2),
-        )
+        used = np.flatnonzero(counts)
+        unused = np.flatnonzero(counts == 0)
+        shape = (_TEXTURES, *[_TEXTURE_SIDE] * 2)
         commonest = np.argsort(-counts, kind="stable")[: min(_TEXTURES, len(used))]
         panels = {f"Random used codes ({len(used)} of {size})": rng.choice(used, shape)}
         if len(unused):
@@ -164,10 +162,8 @@ class _Explorer:
         """Each concept moves the test image nearest its boundary, which leaves room in both directions."""
         model, images, findings = self.model, {}, {}
         rows = self.tested[:200]
-        latents, definitions = (
-            model.embed(list(rows["path"])),
-            model.stage(Concepts).definitions_in(self.manifest.vocabulary),
-        )
+        latents = model.embed(list(rows["path"]))
+        definitions = model.stage(Concepts).definitions_in(self.manifest.vocabulary)
         for name, concept in model.concepts.items():
             distances = np.abs(concept.scores(latents))
             if name in definitions:  # of an image in neither class, the score says little

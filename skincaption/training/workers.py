@@ -75,9 +75,8 @@ def announce(strategy: tf.distribute.Strategy) -> None:
     named = " and ".join(f"{count} x {name}" for name, count in Counter(cards).items())
     replicas = strategy.num_replicas_in_sync
     in_all = f"; {replicas} replicas in all" if replicas > max(len(cards), 1) else ""
-    progress.note(
-        f"Training on {named or 'the CPU'}, with {processors} processor{'s' * (processors > 1)}{in_all}"
-    )
+    plural = "s" if processors > 1 else ""
+    progress.note(f"Training on {named or 'the CPU'}, with {processors} processor{plural}{in_all}")
     if cards and processors <= len(cards):
         progress.note(
             "Warning: so few processors can starve a GPU. Under SLURM, ask for more with --cpus-per-task."

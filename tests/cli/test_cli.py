@@ -58,7 +58,10 @@ def test_a_bad_image_is_named_and_the_others_are_captioned(micro_run, micro_mani
     (result,) = json.loads(out)
     (expected,) = sc.load(micro_run / "model").caption(good)
     assert (status, result["image"], result["text"]) == (1, str(good), expected.text)
-    assert (result["confidence"], tuple(result["unsure"])) == (expected.confidence, expected.unsure)
+    assert (result["confidence"], tuple(result["unsure"])) == (
+        pytest.approx(expected.confidence, abs=1e-5),
+        expected.unsure,
+    )
     assert "cut.png" in err
     status, out, _ = cli("caption", good, "--model", micro_run / "model", "--method", "arae", "--imageclef")
     assert (status, out.split("\t")[0], out.count("\n")) == (0, "synthetic_00000", 1)

@@ -48,7 +48,7 @@ def dermis(study, name):
     return scores["accuracy"]["dermis"], scores["lead_over_shuffled"]["accuracy"]["dermis"]
 
 
-def test_a_real_signal_is_found_once_for_each_image_and_a_rerun_trains_nothing(study, cli):
+def test_a_real_signal_is_found_once_for_each_image_and_a_rerun_trains_nothing(study, cli, tmp_path):
     accuracy, lead = dermis(study, "true")
     assert accuracy["value"] > 0.85
     assert lead["low"] > 0.2
@@ -77,6 +77,19 @@ def test_a_real_signal_is_found_once_for_each_image_and_a_rerun_trains_nothing(s
     assert "regression on pixels" in out
     assert "the keratin is always 'keratosis'" in out
     pd.testing.assert_frame_equal(pd.read_csv(study / "true/predictions.csv"), table)
+
+    corrected = dict(np.load(study / "features.npz"))
+    corrected["features"][0] += 1
+    np.savez(tmp_path / "features.npz", **corrected)
+    with pytest.raises(sc.TrainingError, match="features"):
+        sc.crossval(
+            study / "true.csv",
+            study / "true",
+            2,
+            "tiny",
+            study / "settings.toml",
+            encoder=tmp_path / "features.npz",
+        )
 
 
 def test_features_that_only_identify_the_patient_give_chance_and_no_lead(study):

@@ -97,7 +97,7 @@ def _checked_for_epidermis(slide: Slide, source: Path, lines: list[Line]) -> lis
             "so patches there are marked as doubtful. Check the overlay; --annotation-offset moves the line."
         )
     return [
-        replace(line, doubt_below=_DOUBT_BELOW * doubted)
+        replace(line, doubt_below=_DOUBT_BELOW if doubted else 0.0)
         for line, doubted in zip(lines, is_astray, strict=True)
     ]
 

@@ -84,8 +84,9 @@ def evaluate(
     if len(given) not in (1, 2):
         raise InputError(f"Give one model, or two to compare, not {len(given)}.")
     models = [*map(as_model, given)]
-    for one in models * (len(models) == 2):
-        one.reader()
+    if len(models) == 2:
+        for one in models:
+            one.reader()  # refuses a model with no captioner, before the other has read anything
     if not {"captioner", "alignment", "segmenter", "vqgan", "concepts"} & set(models[0].stages):
         raise ModelError(
             "This model makes nothing of images that could be scored. Add a stage such as 'captioner'."
@@ -180,16 +181,13 @@ def write_evaluation(evaluation: Evaluation, folder: Path) -> None:
 
 def evaluate_concepts(model: Model, selection: Selection) -> dict[str, Any]:
     """Concepts that were defined by lists of images have no truth in a manifest, and are left out."""
-    manifest, definitions = (
-        selection.manifest,
-        model.stage(Concepts).definitions_in(selection.manifest.vocabulary),
-    )
+    manifest = selection.manifest
+    definitions = model.stage(Concepts).definitions_in(manifest.vocabulary)
     results: dict[str, Any] = {name: {} for name in definitions}
     # Someone who tunes on the validation split must not be shown the test split.
-    order = list(selection.splits)
-    for split in progress.track(
-        order[: order.index(selection.split) + 1] if results else [], "Scoring concepts"
-    ):
+    names = list(selection.splits)
+    shown = names[: names.index(selection.split) + 1] if definitions else []
+    for split in progress.track(shown, "Scoring concepts"):
         rows = selection.splits[split]
         scores = model.concept_scores(list(rows["path"]))
         for name, definition in definitions.items():

@@ -45,10 +45,8 @@ class FeatureNetwork:
             )
         elif name.startswith("hf://") or "/" in name:
             grids = image_grids(name)
-            self.description, self.extract = (
-                f"{name}, last block",
-                lambda batch: _vectors(np.asarray(grids(batch))),
-            )
+            self.description = f"{name}, last block"
+            self.extract = lambda batch: _vectors(np.asarray(grids(batch)))
         else:
             raise InputError(
                 f"There are no features '{name}'. Choose texture, inception, or a hub name (hf://...)."

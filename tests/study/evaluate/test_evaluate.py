@@ -131,7 +131,7 @@ def test_text_in_a_figure_is_never_a_formula(tmp_path):
 
 def test_two_models_are_compared_image_by_image(skin_model, skin_manifest, micro_run, cli, tmp_path):
     skin_model.save(tmp_path / "good")
-    rows = pd.read_csv(skin_manifest)[-60:]
+    rows = pd.read_csv(skin_manifest)[-60:].drop(columns="mask")
     rows.assign(image=[skin_manifest.parent / image for image in rows["image"]]).to_csv(
         tmp_path / "few.csv", index=False
     )
