@@ -18,7 +18,7 @@ from skincaption.core.errors import InputError
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.stages.image_features import image_features
-from skincaption.stages.sparing import Spared
+from skincaption.stages.sparing import Sentence, Spared, training_sentences
 from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
 from skincaption.text.tokenizer import Tokenizer, padded, whole_tokens
 from skincaption.text.tokens import PADDING, UNKNOWN
@@ -151,7 +151,9 @@ class Captioner(Stage):
         return cls(job.model, stage.record.model_copy(update={"temperatures": temperatures}), stage.weights)
 
     def training_columns(self, job: Job, rows: pd.DataFrame) -> list[Column]:
-        pieces = self.tokenizer.split(list(job.data.captions[rows.index]))
+        captions = self._training_sentences(job, rows) if self.is_controlled else []
+        pieces = [[token for sentence in caption for token in sentence.tokens] for caption in captions]
+        pieces = pieces or self.tokenizer.split(list(job.data.captions[rows.index]))
         most = self.settings.captioner.max_tokens - 2
         if cut := sum(len(row) > most for row in pieces):
             progress.note(
@@ -159,11 +161,20 @@ class Captioner(Stage):
             )
         tokens = padded([row[:most] for row in pieces])
         columns = [self.model.image_features.captioner_training_inputs(job, rows), tokens]
-        if self.is_controlled and (start := job.start(Captioner)) and start.is_controlled:
-            columns.append(
-                Spared.of(tokens, start.vocabulary, job.manifest, self.record.sentences, self._token_count)
-            )
-        return columns
+        return [*columns, Spared(captions, tokens.shape[1], self._token_count)] if captions else columns
+
+    def _training_sentences(self, job: Job, rows: pd.DataFrame) -> list[list[Sentence]]:
+        start = job.start(Captioner)
+        known = start.vocabulary if start and start.is_controlled else None
+
+        def parents_findings() -> list[dict[str, str]]:
+            batches = job.parent.read(list(rows["path"]), "Asking the parent model") if job.parent else ()
+            return [one.findings for batch in batches for one in batch.captions("transformer", "vocabulary")]
+
+        writes_every_layer = known is not None or self.decoding == "vocabulary"
+        return training_sentences(
+            job.manifest, rows, self.record.sentences, known, parents_findings, writes_every_layer
+        )
 
     def weights_for(self, network: keras.Model) -> list[np.ndarray]:
         """Its own, in a network that may have more tokens or read fine codes too. What is new keeps fresh weights."""
@@ -181,11 +192,11 @@ class Captioner(Stage):
         return weights
 
     def fitted_temperatures(self, job: Job) -> dict[str, float]:
-        """For each layer that the validation captions describe."""
+        """A layer that no validation caption describes keeps that of the parent model, if any."""
         rows, start = job.data.rows("validation", captioned=True), job.start(Captioner)
         inputs = np.concatenate([batch.captioner_inputs for batch in self.model.read(list(rows["path"]))])
         captions, before = self.caption(inputs, "vocabulary"), start.record.temperatures if start else {}
-        temperatures = {}
+        temperatures = dict(before)
         for layer in self.vocabulary.layers:
             truth = pd.Index(list(layer.findings)).get_indexer(
                 job.manifest.findings.loc[rows.index, layer.name]

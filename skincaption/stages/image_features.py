@@ -255,8 +255,9 @@ def encoder_of_run(
             "The model to start from, or the settings, have no encoder. Leave out those or --encoder."
         )
     encoder = Encoder(given, settings)
-    if known:
-        known.recognised(encoder)
+    if start:
+        start.given_encoder = encoder
+        _ = start.stage(FrozenEncoder).given  # refuses another
     return encoder
 
 

@@ -1,19 +1,34 @@
-"""Keeping, in fine-tuning, the findings that the new captions lack.
+"""What a captioner must not learn, or unlearn, from captions that say less than its vocabulary can.
 
-Plain training teaches that such a finding never occurs, so a model tuned on benign skin would call carcinoma
-normal. The tokens that lead only to such findings are therefore left out of the softmax.
+A caption that lacks a layer gets a filler sentence, so that the others stand where the model will write them. The
+filler is left out of the loss. But a layer that is hardly ever described would drift in fine-tuning, so there the
+filler is the parent model's finding, and is learnt.
+
+Plain fine-tuning also teaches that a finding which no caption states never occurs, so a model tuned on benign skin
+would call carcinoma normal. The tokens that lead only to such findings are therefore left out of the softmax.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from skincaption.data.manifest import Manifest
 from skincaption.text.vocabulary import Vocabulary
 
-# Token ids, for each finding of each layer.
-Sentences = Sequence[Sequence[Sequence[int]]]
+# A layer with fewer training captions than this is held to what the parent model says.
+_FEW_CAPTIONS = 20
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """`spared` has, for each of its tokens, the others that are left out of the softmax there."""
+
+    tokens: Sequence[int]
+    spared: Sequence[Sequence[int]] = ()
+    is_scored: bool = True
 
 
 def lacking_findings(known: Vocabulary, manifest: Manifest) -> dict[str, set[str]]:
@@ -26,60 +41,65 @@ def lacking_findings(known: Vocabulary, manifest: Manifest) -> dict[str, set[str
     }
 
 
-def spared_tokens(
-    vocabulary: Vocabulary, sentences: Sentences, lacking: dict[str, set[str]]
-) -> dict[tuple[int, ...], set[int]]:
-    """For each beginning of a sentence, the next tokens that lead to lacking findings alone."""
-    ways: dict[tuple[int, ...], dict[int, bool]] = {}
-    for layer, spelt in zip(vocabulary.layers, sentences, strict=True):
-        for finding, tokens in zip(layer.findings, spelt, strict=True):
-            for end, token in enumerate(tokens):
-                following = ways.setdefault(tuple(tokens[:end]), {})
-                following[token] = following.get(token, True) and finding in lacking[layer.name]
-    return {
-        start: {token for token, is_lacking in following.items() if is_lacking}
-        for start, following in ways.items()
-    }
+def spared_tokens(spelt: Mapping[str, Sequence[int]], finding: str, lacking: set[str]) -> list[list[int]]:
+    """At each token of a finding's sentence, the other tokens that lead to lacking findings alone."""
+    own, spared = spelt[finding], []
+    for place, token in enumerate(own):
+        ways = {name: tokens[place] for name, tokens in spelt.items() if tokens[:place] == own[:place]}
+        needed = {following for name, following in ways.items() if name not in lacking}
+        spared.append(sorted(set(ways.values()) - needed - {token}))
+    return spared
+
+
+def training_sentences(
+    manifest: Manifest,
+    rows: pd.DataFrame,
+    sentences: Sequence[Sequence[Sequence[int]]],
+    known: Vocabulary | None,
+    parents_findings: Callable[[], Sequence[Mapping[str, str]]],
+    writes_every_layer: bool,
+) -> list[list[Sentence]]:
+    """Those of each row. `sentences` has each layer's findings as tokens, and `known` is the parent's vocabulary."""
+    rng, training = np.random.default_rng(0), manifest.findings[manifest.rows["split"] == "train"]
+    before = {layer.name: layer.findings for layer in known.layers} if known else {}
+    lacking, parents_findings = lacking_findings(known, manifest) if known else {}, cache(parents_findings)
+    captions: list[list[Sentence]] = [[] for _ in rows.index]
+    for layer, tokens in zip(manifest.vocabulary.layers, sentences, strict=True):
+        name, spelt = layer.name, dict(zip(layer.findings, tokens, strict=True))
+        count = (training[name] != "").sum()
+        is_held = name in before and count < _FEW_CAPTIONS and (rows["split"] == "train").all()
+        for place, (caption, finding) in enumerate(
+            zip(captions, manifest.findings.loc[rows.index, name], strict=True)
+        ):
+            if finding in before.get(name, ()):
+                caption.append(Sentence(spelt[finding], spared_tokens(spelt, finding, lacking[name])))
+            elif finding:  # a new one has to displace what the parent model says, so nothing is spared
+                caption.append(Sentence(spelt[finding]))
+            elif is_held and parents_findings()[place][name] in spelt:
+                caption.append(Sentence(spelt[parents_findings()[place][name]]))
+            elif count or writes_every_layer:  # at random, since the model may write any finding here
+                caption.append(Sentence(tokens[int(rng.integers(len(tokens)))], is_scored=False))
+    return captions
 
 
 @dataclass(frozen=True, eq=False)
 class Spared:
-    """The third column of a `CaptionTrainer`'s batches. A row's own tokens are never spared.
+    """The third column of a `CaptionTrainer`'s batches, for captions that are padded to `length` tokens."""
 
-    Nor is any token spared in the sentence of a `new` finding, which has to displace what the parent model says.
-    """
-
-    rows: np.ndarray
-    spared: dict[tuple[int, ...], set[int]]
-    new: set[tuple[int, ...]]
-    full_stop: int
+    captions: Sequence[Sequence[Sentence]]
+    length: int
     vocabulary_size: int
 
-    @classmethod
-    def of(
-        cls, rows: np.ndarray, known: Vocabulary, manifest: Manifest, sentences: Sentences, size: int
-    ) -> "Spared":
-        """For rows of tokens from `manifest`, when the parent model has learnt the vocabulary `known`."""
-        before = {layer.name: layer.findings for layer in known.layers}
-        new = {
-            tuple(tokens)
-            for layer, spelt in zip(manifest.vocabulary.layers, sentences, strict=True)
-            for finding, tokens in zip(layer.findings, spelt, strict=True)
-            if finding not in before.get(layer.name, ())
-        }
-        spared = spared_tokens(manifest.vocabulary, sentences, lacking_findings(known, manifest))
-        return cls(rows, spared, new, sentences[0][0][-1], size)
-
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.captions)
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        masks = np.zeros((len(indices), self.rows.shape[1] - 1, self.vocabulary_size), bool)
-        for mask, row in zip(masks, self.rows[indices, 1:].tolist(), strict=True):
-            start: tuple[int, ...] = ()
-            for place, token in enumerate(row):
-                mask[place, list(self.spared.get(start, set()) - {token})] = True
-                if (*start, token) in self.new:
-                    mask[place - len(start) : place + 1] = False
-                start = () if token == self.full_stop else (*start, token)
+        masks = np.zeros((len(indices), self.length - 1, self.vocabulary_size), bool)
+        for mask, index in zip(masks, indices, strict=True):
+            rest = mask[:-1]  # the last place is the end of a caption that was cut
+            for sentence in self.captions[index]:
+                own, rest = np.split(rest, [len(sentence.tokens)])
+                own[...] = not sentence.is_scored
+                for place, tokens in zip(own, sentence.spared, strict=False):
+                    place[tokens] = True
         return masks

@@ -142,7 +142,7 @@ def test_a_corrected_file_of_features_is_noticed_by_the_run_and_by_similar(micro
 def test_a_name_beside_the_findings_is_not_stored_and_free_text_says_that_it_is(
     every, is_stored, micro_manifest, micro_config, tmp_path, capsys
 ):
-    rows = pd.read_csv(micro_manifest)
+    rows = pd.read_csv(micro_manifest).drop(columns="mask")
     rows["image"] = [micro_manifest.parent / image for image in rows["image"]]
     rows.loc[::every, "caption"] += " Discussed with Surname."
     rows.to_csv(tmp_path / "named.csv", index=False)

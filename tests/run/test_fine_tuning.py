@@ -11,9 +11,12 @@ import pandas as pd
 import pytest
 
 import skincaption as sc
-from skincaption.stages.sparing import Spared, spared_tokens
+from skincaption.data.manifest import read_manifest
+from skincaption.stages.sparing import Sentence, Spared, spared_tokens, training_sentences
 from skincaption.store.locations import SHIPPED
-from skincaption.synthetic import write_patches
+from skincaption.synthetic import draw_patch, write_patches
+from skincaption.text.tokenizer import padded
+from skincaption.training.captioner import _scored
 
 ROOT = Path(__file__).parents[2]
 SKIN = (ROOT / "skincaption/text/skin_vocabulary.toml").read_text()
@@ -27,7 +30,7 @@ terms = { "clear" = "is", "involved" = "is" }
 
 
 def rewritten(manifest, path, change):
-    rows = pd.read_csv(manifest)
+    rows = pd.read_csv(manifest).drop(columns="mask")
     change(rows.assign(image=[manifest.parent / image for image in rows["image"]])).to_csv(path, index=False)
     return path
 
@@ -126,16 +129,66 @@ def test_tuning_on_benign_patches_does_not_unteach_dysplasia(skin_model, patches
     np.testing.assert_array_equal(tuned.concepts["dysplasia"].normal, skin_model.concepts["dysplasia"].normal)
 
 
-def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared():
-    layer = {"name": "a", "subject": "It", "terms": dict.fromkeys(["x", "y one", "y two"], "is")}
-    vocabulary, sentences = sc.Vocabulary(layers=[layer]), [[[4, 5, 9], [4, 6, 7, 9], [4, 6, 8, 9]]]
-    rows = np.array([[2, 4, 6, 7, 9, 3], [2, 4, 5, 9, 3, 0]])
-    masks = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x", "y two"}}), set(), 9, 10)[
-        np.arange(2)
+@pytest.mark.slow
+def test_tuning_on_one_layer_moves_that_layer_and_leaves_the_rest(skin_model, patches, tmp_path):
+    swapped = {"mild": "moderate", "moderate": "mild"}
+
+    def corrected(rows):
+        epidermis = rows["caption"].str.extract(r"(The epidermis [^.]*\.)")[0]
+        return rows.assign(
+            caption=epidermis.str.replace("mild|moderate", lambda word: swapped[word[0]], regex=True)
+        )
+
+    manifest, config = (
+        rewritten(patches, tmp_path / "own.csv", corrected),
+        {"captioner": {"epochs": 6, "min_steps_per_epoch": 30, "tuning_share": 0.3}},
+    )
+    tuned = sc.train(manifest, tmp_path / "run", None, config, "captioner", start_from=skin_model)
+    unseen = [draw_patch((5, index), 64).image for index in range(100)]
+    before, after = (
+        pd.DataFrame(one.findings for one in model.caption(unseen)) for model in (skin_model, tuned)
+    )
+    was_mild = before["epidermis"] == "mild dysplasia"
+    assert was_mild.sum() >= 8
+    assert (after["epidermis"][was_mild] == "moderate dysplasia").mean() > 0.7
+    assert (before == after)[["keratin", "dermis"]].mean().min() > 0.85
+
+
+def test_a_missing_layer_gets_a_filler_that_is_not_scored(micro_manifest, tmp_path):
+    lone = "The epidermis appears normal."
+    manifest = read_manifest(
+        rewritten(micro_manifest, tmp_path / "one.csv", lambda rows: rows.assign(caption=lone))
+    )
+    sentences = [
+        [[first, 9]] * len(layer.findings) for first, layer in enumerate(manifest.vocabulary.layers, 4)
     ]
-    assert np.argwhere(masks).tolist() == [[0, 1, 5], [0, 2, 8]]
-    as_new = Spared(rows, spared_tokens(vocabulary, sentences, {"a": {"x"}}), {(4, 6, 7, 9)}, 9, 10)
-    assert not as_new[np.arange(2)].any()
+    alone, filled = (
+        training_sentences(manifest, manifest.rows[:1], sentences, None, list, every)
+        for every in (False, True)
+    )
+    assert alone == [[Sentence([5, 9])]]
+    tokens = padded([[token for sentence in filled[0] for token in sentence.tokens]])
+    assert tokens.tolist() == [[2, 4, 9, 5, 9, 6, 9, 3]]
+    assert np.asarray(_scored(tokens, Spared(filled, 8, 10)[np.arange(1)])).tolist() == [
+        [2, 0, 0, 5, 9, 0, 0, 3]
+    ]
+
+
+def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared(micro_manifest):
+    spelt, lacking = {"x": [4, 5, 9], "y one": [4, 6, 7, 9], "y two": [4, 6, 8, 9]}, {"x", "y two"}
+    captions = [[Sentence(spelt[one], spared_tokens(spelt, one, lacking))] for one in ("y one", "x")]
+    assert np.argwhere(Spared(captions, 6, 10)[np.arange(2)]).tolist() == [[0, 1, 5], [0, 2, 8]]
+
+    manifest = read_manifest(micro_manifest)
+    known = sc.Vocabulary(layers=[{"name": "dermis", "subject": "It", "terms": {"absent": "is"}}])
+    sentences = [
+        [[place, 999] for place in range(len(layer.findings))] for layer in manifest.vocabulary.layers
+    ]
+    as_new = training_sentences(manifest, manifest.rows, sentences, known, list, True)
+    assert not Spared(as_new, 8, 1000)[np.arange(60)].any()
+    assert Spared(
+        training_sentences(manifest, manifest.rows, sentences, manifest.vocabulary, list, True), 8, 1000
+    )[np.arange(60)].any()
 
 
 def test_check_says_what_would_be_lost_and_how_to_add_a_finding(micro_manifest, tmp_path, capsys):
