@@ -32,7 +32,7 @@ class Edits {
     });
     byId("frames").style.cssText = `width: ${100 * (1 + data.concepts.length * moves)}%; left: ${-100 * frame}%`;
     byId("reset").disabled = frame === 0;
-    const sentences = (at) => (data.captions[patch.editCaptions[at]] ?? "").split(/(?<=\.) /);
+    const sentences = (at) => (patch.editCaptions[at] ?? "").split(/(?<=\.) /);
     byId("edit-caption").replaceChildren(...sentences(frame).flatMap((sentence) =>
       [sentences(0).includes(sentence) ? sentence : html("mark", {}, sentence), " "]));
   }

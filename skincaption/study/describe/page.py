@@ -3,25 +3,25 @@
 import json
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
 from skincaption.core import files
+from skincaption.data.findings import MODEL
 from skincaption.data.images import data_url
 from skincaption.slides.patches.chart import whole
 from skincaption.study.description import Row, column_name, paragraph
 from skincaption.study.folder import APART, Patch, Slide, Study
 from skincaption.study.lesions import lesion_grading
 from skincaption.study.records import AMOUNTS, Pictures, Reading
-from skincaption.study.viewer import finding_colours, render, shown_outlines, templates
+from skincaption.study.viewer import finding_colours, render, templates
 from skincaption.text.vocabulary import TissueLayer
 
 _SCRIPTS = ("findings.js", "plot.js", "lengths.js", "patch.js", "edits.js", "print.js", "page.js")
+# Up to 500 patches share the first, which is 10 MB as text. More patches add to that.
 _PATCH_BYTES, _SLIDE_BYTES, _MOST_SHARING = 7_500_000, 600_000, 500
 # Past either, slides no longer share a page.
 _MOST_SLIDES, _MOST_BYTES = 10, 25_000_000
@@ -30,20 +30,6 @@ _SHOWN_PROBABILITY = 0.001
 _LONGEST_WEBP = 16383
 _GLOW = (255, 235, 0)
 _BRIGHTEST_ATTENTION = 5  # times the average
-
-
-class PictureBudget:
-    """Compresses pictures so that up to 500 patches share 7.5 MB, or 10 MB as text. More patches add to that."""
-
-    def __init__(self, patches: int) -> None:
-        self._each = _PATCH_BYTES / min(patches, _MOST_SHARING)
-
-    def slide(self, picture: Image.Image) -> str:
-        return _within(picture, _SLIDE_BYTES)
-
-    def patch(self, path: Path) -> str:
-        with Image.open(path) if path.exists() else Image.new("RGB", (8, 8), "white") as picture:
-            return _within(picture, self._each)
 
 
 def report_file(name: str) -> str:
@@ -58,76 +44,65 @@ def write_reports(
     changed: Collection[str],
 ) -> None:
     """`report.html`, and the own page of each slide that has `changed`. `table` is slides.csv."""
-    shown = [slide for slide in slides if not slide.error]
     for slide, row in zip(slides, table.to_dict("records"), strict=True):
         if slide.name in changed:
-            _write_page(study, slide, row, summary[summary["slide"] == slide.name])
-    if fit_on_one_page(reports := [study.path / report_file(slide.name) for slide in shown]):
-        join_pages(study.path / "report.html", reports, study.notice)
+            _write_page(study, report_file(slide.name), [_slide(study, slide, row, summary)])
+    reports = [study.path / report_file(slide.name) for slide in slides if not slide.error]
+    size = sum(path.stat().st_size for path in reports)
+    if len(reports) == 1 or (len(reports) <= _MOST_SLIDES and size <= _MOST_BYTES):
+        own = [json.loads(_DATA.findall(path.read_text("utf-8"))[0])["slides"][0] for path in reports]
+        _write_page(study, "report.html", own)
     else:
-        write_index(study.path / "report.html", table, study.layers, study.notice)
+        _write_index(study, table)
 
 
-def _write_page(study: Study, slide: Slide, row: Row, summary: pd.DataFrame) -> None:
-    captions: dict[str, int] = {}
-    chart, budget, pictures = slide.chart, PictureBudget(len(slide.patches)), slide.pictures()
+def _write_page(study: Study, name: str, slides: list[dict[str, Any]]) -> None:
+    layers = [
+        {"name": layer.name, "colours": finding_colours(layer) | APART} for layer in _graded_first(study)
+    ]
+    data = {"slides": slides, "layers": layers, "concepts": study.concepts, "amounts": AMOUNTS}
+    page = render(__package__, _SCRIPTS, data | {"isInSubfolder": "/" in name}, notice=study.notice)
+    files.write_text(study.path / name, page)
+
+
+def _graded_first(study: Study) -> list[TissueLayer]:
+    return sorted(study.layers, key=lambda layer: not layer.graded)
+
+
+def _slide(study: Study, slide: Slide, row: Row, summary: pd.DataFrame) -> dict[str, Any]:
+    chart, pictures, each = (
+        slide.chart,
+        slide.pictures(),
+        _PATCH_BYTES / min(len(slide.patches), _MOST_SHARING),
+    )
     pieces, grading = len(chart.sections_um), lesion_grading(slide, study.layers)
     added = [f"the tables below add up all {pieces} pieces of tissue. For serial sections, use slides.csv."]
-    drawn = {
+    return {
         "name": slide.name,
         "description": paragraph(slide, row, study.layers, grading),
         "worst": grading.worst_place if grading else 0,
         "highGrade": grading.high_grade_mm if grading else 0,
-        "picture": budget.slide(slide.picture()),
+        "picture": _within(slide.picture(), _SLIDE_BYTES),
         "warnings": slide.warnings + (added if slide.is_serial else []),
-        "summary": summary.to_dict("records"),
+        "summary": summary[summary["slide"] == slide.name].to_dict("records"),
         "size": chart.size_um,
         "length": chart.length_um,
         "lines": [whole(line) for line in chart.lines],
         "gaps": [whole(gap.points) for gap in chart.gaps],
-        "patches": [
-            _patch(study, patch, pictures.get(patch.image, Pictures()), captions)
-            | {"image": budget.patch(study.path / patch.image)}
-            for patch in slide.patches
-        ],
+        "patches": [_patch(study, one, pictures.get(one.image, Pictures()), each) for one in slide.patches],
     }
-    # The map's colours at first are those of the first graded layer.
-    layers = sorted(study.layers, key=lambda layer: not layer.graded)
-    data = {
-        "slides": [drawn],
-        "layers": [{"name": layer.name, "colours": finding_colours(layer) | APART} for layer in layers],
-        "concepts": study.concepts,
-        "amounts": AMOUNTS,
-        "captions": list(captions),
-    }
-    _write(study.path / report_file(slide.name), data | {"isInSubfolder": True}, study.notice)
 
 
-def fit_on_one_page(reports: Sequence[Path]) -> bool:
-    size = sum(path.stat().st_size for path in reports)
-    return len(reports) == 1 or (len(reports) <= _MOST_SLIDES and size <= _MOST_BYTES)
-
-
-def join_pages(path: Path, reports: Sequence[Path], notice: str) -> None:
-    first, *others = (json.loads(_DATA.findall(report.read_text("utf-8"))[0]) for report in reports)
-    for other in others:
-        for patch in other["slides"][0]["patches"]:
-            patch["editCaptions"] = [len(first["captions"]) + number for number in patch["editCaptions"]]
-        first["slides"] += other["slides"]
-        first["captions"] += other["captions"]
-    _write(path, first | {"isInSubfolder": False}, notice)
-
-
-def _write(path: Path, data: dict[str, Any], notice: str) -> None:
-    files.write_text(path, render(__package__, _SCRIPTS, data, notice=notice))
-
-
-def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, int]) -> dict[str, Any]:
+def _patch(study: Study, patch: Patch, pictures: Pictures, most_bytes: float) -> dict[str, Any]:
+    path = study.path / patch.image
+    with Image.open(path) if path.exists() else Image.new("RGB", (8, 8), "white") as picture:
+        image = _within(picture, most_bytes)
     row, place = patch.row, patch.place
     reading = patch.reading or Reading(text="", findings={}, probabilities={})
     attention = [(sentence, np.array(weights)) for sentence, weights in pictures.attention]
     return {
         "file": row["image"],
+        "image": image,
         "line": int(float(row["line"])),
         "angle": float(row["angle"]),
         "along": round(place.along_um),
@@ -137,7 +112,7 @@ def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, i
         "text": patch.caption,
         "byPerson": [layer for layer in patch.whose if patch.is_persons(layer)],
         "flag": patch.flag,
-        "unsure": [layer for layer in reading.unsure if not patch.is_persons(layer)],
+        "unsure": [layer for layer in reading.unsure if patch.whose.get(layer) == MODEL],
         "findings": {layer: finding for layer, finding in patch.findings.items() if finding},
         "counted": patch.counted,
         "probabilities": {
@@ -150,9 +125,9 @@ def _patch(study: Study, patch: Patch, pictures: Pictures, captions: dict[str, i
             for sentence, weights in attention
         ],
         "measurements": reading.measurements,
-        "outlines": shown_outlines(pictures.outlines),
+        "outlines": pictures.outlines,
         "edits": pictures.edits,
-        "editCaptions": [captions.setdefault(text, len(captions)) for text in pictures.edit_captions],
+        "editCaptions": pictures.edit_captions,
     }
 
 
@@ -176,30 +151,20 @@ def _within(picture: Image.Image, most_bytes: float) -> str:
     return url
 
 
-def write_index(path: Path, slides: pd.DataFrame, layers: Sequence[TissueLayer], notice: str) -> None:
+def _write_index(study: Study, slides: pd.DataFrame) -> None:
     """The first page of a large cohort: each row of slides.csv leads to its report. It runs no script."""
-    layers = sorted(layers, key=lambda layer: not layer.graded)
     colours = {
         layer.name: {
             finding: colour
             for finding, colour in (finding_colours(layer) | APART).items()
             if (column := f"{column_name(layer.name, finding)}_mm") in slides and slides[column].sum() > 0
         }
-        for layer in layers
+        for layer in _graded_first(study)
     }
-    rows = [_row(row, colours) for row in slides.astype(object).fillna("").to_dict("records")]
+    rows = slides.astype(object).fillna("").to_dict("records")
     page = templates(__package__).get_template("index.html")
-    graded = [layer.name for layer in layers if layer.graded]
-    files.write_text(path, page.render(rows=rows, colours=colours, graded=graded, notice=notice))
-
-
-def _row(row: dict[str, Any], colours: dict[str, dict[str, str]]) -> dict[str, Any]:
-    bars = {
-        layer: [
-            (finding, colour, length)
-            for finding, colour in shades.items()
-            if (length := row[f"{column_name(layer, finding)}_mm"])
-        ]
-        for layer, shades in colours.items()
-    }
-    return {"cells": row, "link": quote(report_file(row["slide"])), "bars": bars}
+    graded = [layer.name for layer in study.layers if layer.graded]
+    names = {"column_name": column_name, "report_file": report_file, "notice": study.notice}
+    files.write_text(
+        study.path / "report.html", page.render(names, rows=rows, colours=colours, graded=graded)
+    )

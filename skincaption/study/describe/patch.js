@@ -19,7 +19,7 @@ function drawPatch(patch) {
   byId("outlines").replaceChildren(outlinesOf(patch.outlines));
   byId("measurements").replaceChildren(...Object.entries(patch.measurements).map(([name, value]) =>
     bar([measurementName(name)], 0, value?.toFixed(name.endsWith("_um") ? 0 : 2) ?? "not measured")));
-  const parts = { measuring: patch.outlines, flag: patch.flag, unsure: patch.unsure.length,
+  const parts = { measuring: Object.keys(patch.measurements).length, flag: patch.flag, unsure: patch.unsure.length,
     looking: patch.attention.length, certainty: Object.keys(patch.probabilities).length };
   for (const [id, content] of Object.entries(parts)) byId(id).hidden = !content;
 }

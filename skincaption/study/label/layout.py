@@ -1,36 +1,21 @@
 """How the page is laid out: the order of the patches, their places on the slide, and the findings' keys."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain, repeat
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, FiniteFloat, ValidationError
 
 from skincaption.study.folder import numbers
 from skincaption.text.vocabulary import TissueLayer
 
-_Points = list[tuple[FiniteFloat, FiniteFloat]]
 # The keyboard's rows, without the page's own h, n and u.
 _ROWS = ("1234567890", "qwertyiop", "asdfgjkl", "zxcvbm")
 _ALL_KEYS = "".join(_ROWS) + "".join(_ROWS[1:]).upper()
-
-
-class _Place(BaseModel):
-    stretch: _Points
-    corners: _Points
-
-
-class _Map(BaseModel):
-    """What `slides.patches.chart` writes."""
-
-    format_version: Literal[1]
-    picture: str
-    size: tuple[FiniteFloat, FiniteFloat]
-    lines: list[_Points]
-    places: dict[str, _Place]
 
 
 def in_order(rows: pd.DataFrame) -> pd.DataFrame:
@@ -66,14 +51,14 @@ def slide_map(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
     points = np.column_stack([numbers(rows, "x"), numbers(rows, "y")])
     if not (is_placed := ~np.isnan(points).any(axis=1)).any():
         return {}
-    if saved := _saved_map(folder, rows["slide"].iloc[0]):
-        places = [saved.places.get(f"{x:.0f},{y:.0f}") for x, y in points]
-        return saved.model_dump(include={"picture", "size", "lines"}) | {
-            "places": [
-                place and place.model_dump() | {"angle": angle}
-                for place, angle in zip(places, numbers(rows, "angle").fillna(0), strict=True)
-            ]
-        }
+    # Found in the listing, since a slide's name is the user's text and must not be taken for a path.
+    for path in (path for path in folder.glob("maps/*.json") if path.stem == rows["slide"].iloc[0]):
+        with suppress(OSError, ValueError, KeyError):
+            saved = json.loads(path.read_bytes())
+            places = [saved["places"].get(f"{x:.0f},{y:.0f}") for x, y in points]
+            turned = zip(places, numbers(rows, "angle").fillna(0), strict=True)
+            drawn = {name: saved.get(name) for name in ("picture", "size", "lines", "gaps")}
+            return drawn | {"places": [place and place | {"angle": angle} for place, angle in turned]}
     margin = max(0.05 * np.ptp(points[is_placed], axis=0).max(), 100)
     points += margin - np.nanmin(points, axis=0)
     return {
@@ -83,16 +68,6 @@ def slide_map(folder: Path, rows: pd.DataFrame) -> dict[str, Any]:
             for point, placed in zip(points, is_placed, strict=True)
         ],
     }
-
-
-def _saved_map(folder: Path, slide: str) -> _Map | None:
-    """Found in the listing, since a slide's name is the user's text and must not be taken for a path."""
-    for path in (path for path in folder.glob("maps/*.json") if path.stem == slide):
-        try:
-            return _Map.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            break
-    return None
 
 
 def finding_keys(layers: Sequence[TissueLayer]) -> list[dict[str, str]]:

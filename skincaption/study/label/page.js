@@ -59,8 +59,9 @@ byId("map").append(html("div", { class: "key" }, swatch("#1a9641"), "done ", swa
 async function showMap(slide) {
   if (!slide.isMapped) {
     const answer = await fetch(`map?slide=${encodeURIComponent(slide.name)}`).then((one) => one.json()).catch(() => ({}));
-    const { places = [], outlines = [], ...picture } = answer;
-    places.forEach((place, index) => Object.assign(slide.patches[index] ?? {}, place, { outlines: outlines[index] }));
+    const { places = [], outlines = {}, ...picture } = answer;
+    places.forEach((place, index) => Object.assign(slide.patches[index] ?? {}, place));
+    for (const patch of slide.patches) patch.outlines = outlines[patch.name];
     Object.assign(slide, picture, { isMapped: places.length > 0 });
   }
   if (slide !== shownSlide) return;

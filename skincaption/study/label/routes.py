@@ -18,8 +18,8 @@ from skincaption.study.label.layout import finding_keys, page_slides, slide_map
 from skincaption.study.label.manifest import MAX_TEXT, Change, LiveManifest, Snapshot
 from skincaption.study.label.suggestions import Suggester
 from skincaption.study.label.tissue import Tiles
-from skincaption.study.records import Pictures, SlidePictures
-from skincaption.study.viewer import finding_colours, render, shown_outlines
+from skincaption.study.records import SlidePictures
+from skincaption.study.viewer import finding_colours, render
 
 _SCRIPTS = (
     *("outbox.js", "labels.js", "suggestions.js", "editing.js"),
@@ -48,36 +48,25 @@ class _Edit(BaseModel):
     amounts: dict[str, Annotated[float, Field(ge=-3, le=3)]]
 
 
-class _Bookmark:
-    """The image that was last chosen. It is kept in the user's cache, since others may share the folder."""
-
-    def __init__(self, manifest: LiveManifest) -> None:
-        self.name = digest(str(manifest.path.resolve()), manifest.rater)[:16]
-        self._path = platformdirs.user_cache_path("skincaption") / "places" / self.name
-
-    def read(self) -> str:
-        return self._path.read_text("utf-8") if self._path.exists() else ""
-
-    def write(self, image: str) -> None:
-        if image:
-            with suppress(OSError, InputError):  # a full or read-only home must not stop the saving
-                files.write_text(self._path, image)
-
-
 def new_app(manifest: LiveManifest, suggester: Suggester, tiles: Tiles) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = 64 * 2**20
-    bookmark = _Bookmark(manifest)
+    # The image that was last chosen is kept in the user's cache, since others may share the folder.
+    page_id = digest(str(manifest.path.resolve()), manifest.rater)[:16]
+    bookmark = platformdirs.user_cache_path("skincaption") / "places" / page_id
 
     @app.get("/<token>/")
     def page() -> str:
-        data = _page_data(manifest) | {"id": bookmark.name, "place": bookmark.read()}
+        place = bookmark.read_text("utf-8") if bookmark.exists() else ""
+        data = _page_data(manifest) | {"id": page_id, "place": place}
         return render(__package__, _SCRIPTS, data, title=manifest.path.resolve().parent.name)
 
     @app.post("/<token>/sync")
     def sync() -> dict[str, Any]:
         asked = _Sync.model_validate_json(request.get_data())
-        bookmark.write(asked.place)
+        if asked.place:
+            with suppress(OSError, InputError):  # a full or read-only home must not stop the saving
+                files.write_text(bookmark, asked.place)
         refused = manifest.apply(asked.changes) if asked.changes else []
         now = manifest.snapshot()
         return {"refused": refused, "state": _state(now) if now.version != asked.version else None}
@@ -98,8 +87,7 @@ def new_app(manifest: LiveManifest, suggester: Suggester, tiles: Tiles) -> Flask
         if not images or not (scan := manifest.study.scan(images[0])):
             return drawn
         stored = SlidePictures.read(manifest.study.path, cut_from(images[0]))
-        pictures = stored.pictures if stored else {}
-        outlines = [shown_outlines(pictures.get(image, Pictures()).outlines) for image in images]
+        outlines = {image: one.outlines for image, one in stored.pictures.items()} if stored else {}
         return drawn | tiles.about(scan) | {"outlines": outlines}
 
     @app.get("/<token>/image")
@@ -166,11 +154,5 @@ def _page_data(manifest: LiveManifest) -> dict[str, Any]:
 
 
 def _state(now: Snapshot) -> dict[str, Any]:
-    return {
-        "version": now.version,
-        "layout": now.layout,
-        "labels": now.labels,
-        "disputes": now.disputes,
-        "overwritten": now.overwritten,
-        "unchecked": now.unchecked,
-    }
+    names = "version", "layout", "labels", "disputes", "overwritten", "unchecked"
+    return {name: getattr(now, name) for name in names}

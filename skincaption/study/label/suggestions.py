@@ -3,7 +3,7 @@
 import atexit
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,7 +46,7 @@ def recorded(rows: pd.DataFrame, form: RowForm) -> dict[str, Opinion]:
     shares = {name: numbers(rows, f"{name}_probability").fillna(_EVEN_ODDS).tolist() for name in form.fields}
     columns = (cells_of(rows, name) for name in ("image", "model_caption", "flag"))
     return {
-        image: Opinion({name: {one: shares[name][at]} for name, one in _stated(caption, form)}, flag)
+        image: Opinion({name: {one: shares[name][at]} for name, one in form.stated(caption).items()}, flag)
         for at, (image, caption, flag) in enumerate(zip(*columns, strict=True))
     }
 
@@ -70,15 +70,12 @@ def opinions(model: Model, paths: Sequence[Path], form: RowForm) -> dict[Path, O
         return {}
     return {
         path: Opinion(
-            {name: {one: _EVEN_ODDS} for name, one in _stated(caption.text, form)} | caption.probabilities,
+            {name: {one: _EVEN_ODDS} for name, one in form.stated(caption.text).items()}
+            | caption.probabilities,
             caption.flag or "",
         )
         for path, caption in zip(paths, captions, strict=True)
     }
-
-
-def _stated(caption: str, form: RowForm) -> Iterator[tuple[str, str]]:
-    return ((name, one) for name, one in zip(form.fields, form.split(caption)[0], strict=False) if one)
 
 
 class Suggester:

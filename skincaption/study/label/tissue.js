@@ -40,7 +40,7 @@ class Tissue {
     }
     this.patch = patch;
     byId("image").src = patch.image;
-    byId("outline-choice").hidden = !patch.outlines;
+    byId("outline-choice").hidden = !patch.outlines?.epidermis;
     byId("outlines").replaceChildren(outlinesOf(patch.outlines));
     this.box.classList.toggle("scanned", this.isPlaced);
     // Within a slide, the zoom stays as it was left.

@@ -3,7 +3,7 @@
 import base64
 import colorsys
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -73,8 +73,3 @@ def _shaded(base: np.ndarray, modifiers: list[str], layer: TissueLayer) -> str:
     return (
         "#" + bytes(round(255 * part) for part in colorsys.hls_to_rgb(hue % 1, lightness, saturation)).hex()
     )
-
-
-def shown_outlines(outlines: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Those of the dermis would only repeat the junction and the patch's edge."""
-    return {name: rings for name, rings in outlines.items() if name != "dermis"} or None

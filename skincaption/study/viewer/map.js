@@ -190,7 +190,7 @@ function outlinesOf(rings) {
   const isAlongSide = ([x], [other]) => Math.max(x, other) < 5 || Math.min(x, other) > 995;
   const step = (point, at, ring) => `${at && !isAlongSide(point, ring[at - 1]) ? "L" : "M"}${point}`;
   return svg("g", { class: "outlines", transform: "scale(0.001)" },
-    ...Object.entries(rings ?? {}).map(([layer, own]) => svg("path", { class: layer, d: own.flatMap((ring) => ring.map(step)).join("") })));
+    ...["keratin", "epidermis"].map((layer) => svg("path", { class: layer, d: (rings?.[layer] ?? []).flatMap((ring) => ring.map(step)).join("") })));
 }
 
 const tileOf = ({ image, corners }) =>

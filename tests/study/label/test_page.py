@@ -1,5 +1,6 @@
 """The page, in a browser."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -331,6 +332,15 @@ def test_a_finding_outside_the_vocabulary_is_shown_as_it_was_typed(manifest, ser
     expect(page.locator("[data-finding=dermis]")).to_have_text("scar")
     press(page, "a z Control+z")
     assert saved(page, manifest)["dermis"][0] == "scar" and "scar" in page.inner_text("#counts")
+
+
+def test_a_gap_is_drawn_on_the_map(manifest, serve, browse):
+    drawn = {"picture": "data:,", "size": [900, 100], "gaps": [[[300, 20], [500, 60]]], "places": {}}
+    (manifest.parent / "maps").mkdir()
+    (manifest.parent / "maps/a.json").write_text(json.dumps(drawn))
+    page = browse(serve(manifest))
+    expect(page.locator("#map .gaps path")).to_have_attribute("d", "M300,20 500,60")
+    assert page.is_visible("#gap-key")
 
 
 @pytest.fixture
