@@ -85,30 +85,31 @@ def grafted(host: Survey, line: curves.Line, position: float, carcinoma: np.ndar
     return Image.fromarray(np.rint(255 * np.exp(-density)).astype(np.uint8))
 
 
-def high_grade_mm(slide: Path, model: sc.Model, out: Path) -> float:
+def lengths(slide: Path, model: sc.Model, out: Path) -> pd.Series:
     sc.describe(slide, out, mpp=MPP, model=model, edits=False)
-    return float(pd.read_csv(out / "slides.csv")["high_grade_mm"][0])
+    return pd.read_csv(out / "slides.csv")[["high_grade_mm", "gap_mm"]].iloc[0]
 
 
 def main(data: Path, models: Path | None = None) -> None:
-    tumours, rows = carcinomas(data), {}
+    tumours, rows = list(carcinomas(data)), {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in SLIDES:
             slide, model = data / f"real-skin/slides/{name}.tiff", sc.load(models and models / name)
-            rows[name] = [high_grade_mm(slide, model, Path(scratch, name))]
+            rows[name, 0] = lengths(slide, model, Path(scratch, name))
             with survey(slide, None, MPP, PatchSettings()) as host:
-                for number, (line, position) in enumerate(places(host.lines)):
-                    path = Path(scratch, f"{name}-{number}.tiff")
-                    grafted(host, line, position, next(tumours)).save(path)
-                    rows[name].append(high_grade_mm(path, model, path.with_suffix("")))
-            print(name, rows[name], flush=True)
-    grafts = [f"graft {number + 1}" for number in range(GRAFTS_A_SLIDE)]
-    table = pd.DataFrame.from_dict(rows, "index", columns=["as it is", *grafts])
-    errors = (1000 * table[grafts] - LESION_UM).abs()
-    print("high_grade_mm", table.to_string(), sep="\n")
-    print(f"Slides with none: {(table['as it is'] == 0).sum()} of {len(table)}")
-    print(f"Grafts found: {(table[grafts] > 0).sum(axis=None)} of {errors.size}")
-    print(f"With their length to {TOLERANCE_UM / 1000} mm: {(errors <= TOLERANCE_UM).sum(axis=None)}")
+                for number, (line, position) in enumerate(places(host.lines), start=1):
+                    grafted(host, line, position, tumours.pop()).save(
+                        path := Path(scratch, f"{name}-{number}.tiff")
+                    )
+                    rows[name, number] = lengths(path, model, path.with_suffix(""))
+    table = pd.DataFrame(rows).T.rename_axis(["slide", "graft"])
+    whole, grafts = table.xs(0, level="graft"), table.drop(index=0, level="graft")
+    is_found, errors = grafts["high_grade_mm"] > 0, (1000 * grafts["high_grade_mm"] - LESION_UM).abs()
+    print("Graft 0 is the whole slide as it is.", table.unstack().to_string(), sep="\n")
+    print(f"Slides with no high grade: {(whole['high_grade_mm'] == 0).sum()} of {len(whole)}")
+    print(f"Grafts found: {is_found.sum()} of {len(grafts)}")
+    print(f"  with their length to {TOLERANCE_UM / 1000} mm: {(errors <= TOLERANCE_UM).sum()}")
+    print(f"Grafts missed, with a gap in the traced line nearby: {(grafts['gap_mm'][~is_found] > 0).sum()}")
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def _left_out(slide: Slide, row: Row, layer: TissueLayer) -> Iterator[Words]:
     counted = [patch.counted[layer.name] for patch in slide.patches]
     reasons = [reason for reason in _LEFT_OUT if reason in counted]
     for number, reason in enumerate(reasons):
-        yield Words(", " if number else "Left out: ")
+        yield Words(", " if number else "Not in those lengths: ")
         yield Words(f"{_mm(row[f'{layer.name}_{reason}_mm'])} {_LEFT_OUT[reason]}", counted.index(reason))
     if reasons:
         yield Words(". ")

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from statistics import median, median_low
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 
 from skincaption.data.findings import MODEL
+from skincaption.stages.familiarity import NO_EPIDERMIS
 from skincaption.study.folder import Patch, Slide
 from skincaption.text.vocabulary import FIRST_HIGH_GRADE, TissueLayer
 
@@ -46,11 +48,8 @@ class Grading:
 
     def __init__(self, slide: Slide, layer: TissueLayer) -> None:
         self.slide, self.layer, patches = slide, layer, slide.patches
-        self._is_evidence = np.array(
-            [bool(one.reading and not one.flag and not one.rejected) for one in patches], bool
-        )
         self.is_too_coarse = slide.mpp > _COARSEST_MPP
-        self._is_evidence &= not self.is_too_coarse
+        self._is_evidence = _evidence(patches) & (not self.is_too_coarse)
         self.grades = np.full(len(patches), NO_GRADE)
         for stretch in _stretches(slide, self._is_evidence):
             self.grades[stretch] = _models_grades([patches[at] for at in stretch], layer)
@@ -124,6 +123,21 @@ def lesion_grading(slide: Slide, layers: Sequence[TissueLayer]) -> Grading | Non
     """That of the first layer which has high grades."""
     graded = [layer for layer in layers if layer.high_grades]
     return Grading(slide, graded[0]) if graded else None
+
+
+def _evidence(patches: Sequence[Patch]) -> np.ndarray:
+    """Whether the model's reading of each patch counts.
+
+    The tracer often fails to know a carcinoma for epidermis. So that doubt alone is set aside where the line has
+    plain epidermis on both sides. At the end of a line it stands, since that may have strayed onto a cut margin.
+    """
+    is_read = [
+        bool(one.reading and one.reading.flag in ("", NO_EPIDERMIS) and not one.rejected) for one in patches
+    ]
+    is_plain = pd.Series([not one.flag and not one.rejected for one in patches], dtype=bool)
+    lines = pd.Series([one.row["line"] for one in patches], dtype=str)
+    before, after = (is_plain[::way].groupby(lines).cummax().sort_index() for way in (1, -1))
+    return np.array(is_read, bool) & (before & after).to_numpy(bool)
 
 
 def _models_grades(patches: Sequence[Patch], layer: TissueLayer) -> np.ndarray:

@@ -23,7 +23,7 @@ NORMAL, MILD, MODERATE, SEVERE, FULL = GRADES = list(LAYERS[1].terms)
 # The model's probability of each grade. "u" is split between the high grades, and so is unsure.
 CHANCES = {".": [1, 0, 0, 0, 0], "m": [0, 1, 0, 0, 0], "d": [0, 0, 1, 0, 0], "F": [0, 0, 0, 0, 1]}
 CHANCES |= {"u": [0.25, 0, 0.2, 0.3, 0.25]}
-# On each of these the model says "F". "!" is flagged, "x" rejected, and "_" was not cut.
+# On each of these the model says "F". "!" is blurred, "e" no epidermis to the tracer, "x" rejected, and "_" not cut.
 SAID = {
     "n": Said({"epidermis": NORMAL}),
     "S": Said({"epidermis": SEVERE}),
@@ -39,7 +39,7 @@ def patch(letter, section, line, position):
         text=FORM.caption(findings, ""),
         findings=findings,
         probabilities={"epidermis": chances},
-        flag="blurred" if letter == "!" else "",
+        flag={"!": "blurred", "e": "no epidermis"}.get(letter, ""),
         unsure=("epidermis",) if letter == "u" else (),
         measurements={"epidermis_um": None if letter == "d" else 60 + position / 70, "keratin_um": None},
     )
@@ -86,6 +86,8 @@ def slide(text, **columns):
         ("..FF___FF..", [], NORMAL),
         ("..FF,FF..", [], NORMAL),
         ("..!!!!!!..", [], NORMAL),
+        ("..Feeeee..", [0.6], FULL),
+        ("....eeeee,....", [], NORMAL),
         (".dddFddd.", [0.7], MODERATE),
         (".ddddddddddFFFFFF.", [1.6], FULL),
         ("....S....", [0.1], SEVERE),
@@ -144,13 +146,13 @@ def test_the_paragraph_tells_the_story_and_the_worst_place_is_in_the_lesion():
         "The surface has no epidermis over 1.00 mm, which may be an ulcer, a tumour or a tear, and was not read. "
         "Keratin: thin keratosis 1.90 mm. "
         "Epidermis (median thickness 69 µm): normal 1.20 mm, full-thickness dysplasia 0.60 mm, unsure 0.10 mm. "
-        "Dermis: normal 1.90 mm. Left out: 0.10 mm flagged. "
+        "Dermis: normal 1.90 mm. Not in those lengths: 0.10 mm flagged. "
         "Only the top 0.2 mm was read, so a deeper lesion would be missed."
     )
     assert lesion_grading(one, LAYERS).worst_place == 13
 
 
-RUNS = st.tuples(st.sampled_from([*CHANCES, *SAID, "!", "x", "_", ",.", " ."]), st.integers(1, 6))
+RUNS = st.tuples(st.sampled_from([*CHANCES, *SAID, "!", "e", "x", "_", ",.", " ."]), st.integers(1, 6))
 NUMBER = r"(\d+(?:\.\d+)?)"
 COLUMNS = {
     rf"Of {NUMBER} mm of epidermis": "length_mm",
