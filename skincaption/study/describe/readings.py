@@ -1,7 +1,9 @@
 """A model's reading of one slide. It writes that slide's own records and no table, so that it can run on any worker."""
 
+import sys
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +70,10 @@ class DescribeJob:
 
     def __call__(self) -> None:
         if self.cutting:
-            self.cutting()
+            with ThreadPoolExecutor(1) as background:
+                if "tensorflow" not in sys.modules and not Readings.read(self.folder, self.name):
+                    background.submit(_warm_up, self.model.load())
+                self.cutting()
         if (cut := Cut.read(self.folder, self.name)) is None:
             raise InputError(
                 f"The patches of {self} are not in {self.folder}. Every worker must share that folder."
@@ -125,6 +130,11 @@ class DescribeJob:
             stored.write(self.folder)
         done.has_edits = True
         done.write(self.folder)
+
+
+def _warm_up(model: Model) -> None:
+    """Load TensorFlow and build the networks. Any fault is met again, and reported, when the patches are read."""
+    next(model.read([Image.new("RGB", (64, 64), "pink")])).captions()
 
 
 def read_patches(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Reading, Pictures]]:
