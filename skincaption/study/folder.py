@@ -8,7 +8,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -233,6 +233,7 @@ class Study:
         self.manifest, self.path = manifest, manifest.parent
         self._is_ours = manifest.name == "manifest.csv"
         self._records: dict[Path, tuple[object, Any]] = {}
+        self._slides: dict[str, tuple[object, Slide]] = {}
         if self._is_ours and manifest.exists() and not (self.path / FACTS_FILE).exists():
             upgrade(self.path)
         self.form = RowForm(Vocabulary.load())
@@ -289,8 +290,11 @@ class Study:
                 return Scan(member.path(self.path), member.source_id, cut.mpp, cut.chart.origin_um)
         return None
 
-    def renew_manifest(self, edit: Callable[[Sheet], None] = lambda _: None) -> list[Slide]:
-        """After any `edit`, make each row show the latest facts, and return the slides. Nothing typed is lost."""
+    def renew_manifest(self, edit: Callable[[Sheet], Collection[str]] | None = None) -> list[Slide]:
+        """Make each row show the latest facts, and return the slides. Nothing typed is lost.
+
+        An `edit` comes first. It returns the images that it has changed, and only their slides are renewed.
+        """
         with self.changing() as facts:
             if not self.manifest.exists():
                 if not any(cut.rows for member in facts.members if (cut := self._record(Cut, member))):
@@ -299,10 +303,10 @@ class Study:
                 for member in facts.members:
                     member.listed = ""
             with editing(self.manifest) as sheet:
-                edit(sheet)
+                edited = set(map(cut_from, edit(sheet))) if edit else None
                 by_slide = _by_slide(rows := sheet.records())
                 has_commas = any("," in row.get("position_um", "") for row in rows.values())
-                for member in facts.members:
+                for member in (one for one in facts.members if edited is None or one.name in edited):
                     self._renew_rows(sheet, member, by_slide[member.name], has_commas)
         return self.slides(sheet.records())
 
@@ -322,7 +326,17 @@ class Study:
         return record
 
     def _slide(self, member: Member, rows: Sequence[Cells]) -> Slide:
-        cut, readings, model = self._record(Cut, member), self._record(Readings, member), self.facts.model
+        """Put together again only when one of its facts changes, since the page asks after every key."""
+        records = self._record(Cut, member), self._record(Readings, member)
+        facts = member.model_dump(), rows, records, self.facts.model, self.form
+        if self._slides.get(member.name, [None])[0] != facts:
+            self._slides[member.name] = facts, self._new_slide(member.model_copy(), rows, *records)
+        return self._slides[member.name][1]
+
+    def _new_slide(
+        self, member: Member, rows: Sequence[Cells], cut: Cut | None, readings: Readings | None
+    ) -> Slide:
+        model = self.facts.model
         if not (cut and readings and model and readings.recipe == reading_recipe(cut, model.fingerprint)):
             readings = None
         slide = Slide(self.path, member, cut, readings, {"slide": member.name} | member.columns)

@@ -124,7 +124,7 @@ class LiveManifest:
         saved: list[Change] = []
         refused: list[Change] = []
 
-        def edit(sheet: Sheet) -> None:
+        def edit(sheet: Sheet) -> list[str]:
             self._checked(sheet.rows)
             records = sheet.records()
             numbers = {row["image"]: number for number, row in records.items()}
@@ -141,6 +141,7 @@ class LiveManifest:
                     sheet.set(numbers[image], column, text)
                 # The journal has what will be read back, and a sentence of free text may be a finding.
                 saved.extend(replace(one, now=self._label(row | cells)[one.field]) for one in own)
+            return list(accepted)
 
         with self._lock, lock_for(self.path):
             slides = self.study.renew_manifest(edit)
