@@ -117,7 +117,7 @@ class Model(StagedModel):
     @property
     def captioner(self) -> CaptionTransformer:
         """The Keras network from codes to token ids. `caption` can be better than it is on `encode`'s codes, since
-        that may also standardise the stain, read the fine codes, and average over the mirror image."""
+        that may also standardise the stain, read the fine codes, and mirror the image."""
         return self.stage(Captioner).network
 
     @property
@@ -278,6 +278,7 @@ class Model(StagedModel):
         """Move an image along concepts, and caption it again.
 
         With the stage "prior", the picture keeps the patch's own pixels wherever the move changes nothing.
+        With a segmenter too, only the concept's own layer changes, and what that layer grows over.
 
         Args:
             image: One upright patch.
@@ -289,8 +290,8 @@ class Model(StagedModel):
             >>> edit.image.shape
             (256, 256, 3)
         """
-        move = self.stage(Concepts).move(concept if isinstance(concept, Mapping) else {concept: amount})
-        (picture, baseline), captions = edited(self.read_one(image), 0, np.outer([1, 0], move))
+        amounts = concept if isinstance(concept, Mapping) else {concept: amount}
+        (picture, baseline), captions = edited(self.read_one(image), 0, [amounts, dict.fromkeys(amounts, 0)])
         after, before = captions or (None, None)
         return Edit(picture, after, baseline, before)
 
@@ -311,9 +312,9 @@ class Model(StagedModel):
     def similar(self, image: ImageLike, among: PathLike, k: int = 10) -> pd.DataFrame:
         """The nearest patches of a manifest, nearest first, with `image`, `slide`, their place and `distance`.
 
-        From an image the distance is that between the two w. From a caption it is minus the logarithm of the
-        model's probability of its findings; the manifest's own captions play no part. What the model makes of
-        the patches is kept in the user's cache folder for the next query.
+        From an image the distance is that between the two w, with both images in the captioner's standard stain if
+        it has one. From a caption it is minus the logarithm of the model's probability of its findings; the
+        manifest's own captions play no part. What the model makes of the patches is kept in the user's cache folder.
 
         Args:
             image: One patch, or a caption in the vocabulary, whole or in part.
@@ -363,7 +364,7 @@ def load(path: PathLike | None = None, encoder: EncoderLike | None = None) -> Mo
     Args:
         path: A model folder such as RUN/model, a folder from `export`, or "hf://OWNER/NAME" to download one
             from the Hugging Face Hub. By default, or as "shipped", the model that comes with skincaption;
-            "shipped-1" and "shipped-2" will always name the same weights.
+            "shipped-1", "shipped-2" and "shipped-3" will always name the same weights.
         encoder: For a model that was trained with one, as for `train`. Another is refused. It can be left out
             if it is a download that this machine has, or a file of the same name beside or above the images.
 

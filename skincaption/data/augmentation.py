@@ -9,6 +9,7 @@ from scipy import ndimage
 
 # Optical densities of haematoxylin, eosin and what neither explains (Ruifrok & Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [-0.33, -0.08, 0.94]])
+_SAFFRON = np.array([0.05, 0.45, 0.89])
 _UNMIXING = np.linalg.inv(_STAINS)
 _STRIPS = 16
 # The mean optical density of H&E tissue in green, and in red and blue as shares of that, from pale to dark slides.
@@ -185,7 +186,9 @@ def with_fault(image: np.ndarray, fault: str, rng: np.random.Generator) -> np.nd
 
 def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Another stain, none, a coloured light, or a dark field."""
-    kind, grey = rng.integers(5), np.repeat(image[..., 1:2], 3, axis=2)
+    kind, grey = rng.integers(9), np.repeat(image[..., 1:2], 3, axis=2)
+    if kind >= 5:
+        return _without_eosin(image, rng, has_saffron=kind >= 7)
     if kind == 0:
         return image[..., rng.permutation([[1, 0, 2], [0, 2, 1], [1, 2, 0], [2, 0, 1]])[0]]
     if kind == 1:
@@ -193,6 +196,21 @@ def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     if kind == 2:
         return (image * rng.permutation([rng.uniform(0.3, 0.6), rng.uniform(0.4, 1), 1])).astype(np.uint8)
     return 255 - (grey if kind == 3 else image)
+
+
+def _without_eosin(image: np.ndarray, rng: np.random.Generator, has_saffron: bool) -> np.ndarray:
+    """Haematoxylin alone, as in immunohistochemistry; or with saffron for the eosin where there are few nuclei."""
+    glass = _light_of(image)[1]
+    stains = np.log(glass / np.maximum(image, 1)) @ np.linalg.pinv(_STAINS[:2])
+    haematoxylin, eosin = np.split(stains.clip(0), 2, axis=-1)
+    density = (
+        haematoxylin * rng.uniform(0.6, 1.1) * (_STAINS[0] + rng.uniform([0, -0.15, -0.05], [0.12, 0, 0.05]))
+    )
+    if has_saffron:
+        crowding = ndimage.gaussian_filter(haematoxylin, (len(image) / 40, len(image) / 40, 0))
+        is_cellular = np.clip(4 * (crowding / np.percentile(crowding, 90).clip(0.01) - 0.55), 0, 1)
+        density += eosin * (is_cellular * _STAINS[1] + (1 - is_cellular) * rng.uniform(1, 1.8) * _SAFFRON)
+    return np.clip(glass * np.exp(-density), 0, 255).astype(np.uint8)
 
 
 def _rescaled(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -59,10 +59,10 @@ def read_mask(path: str, image: str, size: int) -> np.ndarray:
                     f"{width} x {height}. They must be the same size."
                 )
             layers = _layers(picture, path)
+    except FileNotFoundError:
+        raise InputError(f"The mask {path} does not exist. Paths are relative to the manifest.") from None
     except (OSError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"Cannot read the mask {path}: {error}. Paths are relative to the manifest."
-        ) from error
+        raise InputError(f"Cannot read the mask {path}. {_ADVICE}") from error
     return np.asarray(ImageOps.fit(Image.fromarray(layers), (size, size), Image.Resampling.NEAREST))
 
 

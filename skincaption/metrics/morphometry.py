@@ -32,22 +32,29 @@ def measure(pixels: np.ndarray, mask: np.ndarray, mpp: float) -> dict[str, float
 def thicknesses(mask: np.ndarray, mpp: float) -> dict[str, float]:
     """Each layer's area, and the length of the junction, over the length of the epidermis's surface."""
     values = dict.fromkeys(MEASUREMENTS[:3], np.nan)
-    is_epidermis, is_above = mask == EPIDERMIS, _joined_to_top((mask == GLASS) | (mask == KERATIN))
+    is_epidermis, is_above = surface_epidermis(mask), _above_the_skin(mask)
     above, epidermis, dermis = (_smoothed(one, mpp) for one in (is_above, is_epidermis, mask == DERMIS))
     surface = _border_length(above, epidermis)
-    if surface < _LEAST_SURFACE * mask.shape[1] or runs_out(mask[0], EPIDERMIS):
+    if surface < _LEAST_SURFACE * mask.shape[1] or runs_out(is_epidermis[0]):
         return values
-    if not runs_out(mask[0], KERATIN):
+    if not runs_out(mask[0] == KERATIN):
         values["keratin_um"] = mpp * int(np.sum(is_above & (mask == KERATIN))) / surface
-    if not runs_out(mask[-1], EPIDERMIS):
+    if not runs_out(is_epidermis[-1]):
         values["epidermis_um"] = mpp * int(is_epidermis.sum()) / surface
         values["junction_ratio"] = _border_length(dermis, epidermis) / surface
     return values
 
 
-def runs_out(edge: np.ndarray, layer: int) -> bool:
-    """Whether the layer goes on beyond this row of a mask."""
-    return bool(np.mean(edge == layer) > _MOST_AT_EDGE)
+def surface_epidermis(mask: np.ndarray) -> np.ndarray:
+    """The epidermis that reaches the surface. An island of it is a gland, a follicle or a nest of tumour."""
+    pieces = ndimage.label(mask == EPIDERMIS)[0]
+    at_surface = pieces[ndimage.maximum_filter(_above_the_skin(mask), 5)]
+    return (pieces > 0) & np.isin(pieces, np.unique(at_surface))
+
+
+def runs_out(edge: np.ndarray) -> bool:
+    """Whether a layer goes on beyond a row, of which `edge` marks the pixels that it fills."""
+    return bool(edge.mean() > _MOST_AT_EDGE)
 
 
 def dice(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
@@ -60,10 +67,10 @@ def dice(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
     return scores
 
 
-def _joined_to_top(region: np.ndarray) -> np.ndarray:
-    """Without horn cysts and clefts, whose walls are no surface."""
-    pieces = ndimage.label(region)[0]
-    return region & np.isin(pieces, np.unique(pieces[0]))
+def _above_the_skin(mask: np.ndarray) -> np.ndarray:
+    """Glass and keratin, without horn cysts and clefts, whose walls are no surface."""
+    pieces = ndimage.label((mask == GLASS) | (mask == KERATIN))[0]
+    return (pieces > 0) & np.isin(pieces, np.unique(pieces[0]))
 
 
 def _smoothed(region: np.ndarray, mpp: float) -> np.ndarray:

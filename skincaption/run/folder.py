@@ -159,10 +159,10 @@ def stage_inputs(
             values |= {"data.image_size": settings.data.image_size, "data.flips": settings.data.flips}
         if kind.needs_captions:
             values["the vocabulary's hash"] = _short_hash(manifest.vocabulary.model_dump_json())
-        inputs[name] = {
-            "settings": values,
-            "data": rows.filter(["split", *kind.learns_from]).to_dict("index"),
-        }
+        facts = ["split", *kind.learns_from]
+        if values.get("features.findings_weight"):
+            facts.append("caption")
+        inputs[name] = {"settings": values, "data": rows.filter(facts).to_dict("index")}
     return inputs
 
 

@@ -37,7 +37,8 @@ def train(
         preset: "original", "paper", "small" or "tiny". By default the settings of `start_from`, else "small".
         config: A TOML file or a nested dictionary that overrides the preset.
         stages: Some of "vqgan", "fine", "captioner", "features", "concepts", "familiarity", "prior", "drawing",
-            "arae" and "alignment". By default all but the last two, as far as the preset and the data allow.
+            "segmenter", "arae" and "alignment". By default all but the last two, as far as the preset and the
+            data allow.
         seed: Decides initial weights, data order and dropout, but not the splits.
         strategy: By default every worker of TF_CONFIG, else every visible GPU.
         start_from: A `Model` to fine-tune, or a name for `load`: "shipped", say. Its other stages are kept,

@@ -270,6 +270,9 @@ class CaptionerSettings(Schedule):
     """Bring each image to one mean stain before it is captioned, so that its laboratory matters less."""
     mirror: bool = False
     """Average a vocabulary's probabilities over each image and its mirror image, if `data.flips` allows."""
+    one_way_round: bool = False
+    """Show the captioner each image with its darker half at the left, if `data.flips` allows. A mirror image then
+    gets the same caption, in half the time that `mirror` takes."""
     min_steps_per_epoch: Annotated[int, Field(ge=0, le=10000)] = 0
     """Repeat a small training set until an epoch has so many steps."""
     sure_from: Annotated[float, Field(ge=0, le=1)] = 0.6
@@ -289,6 +292,10 @@ class FeatureSettings(Schedule):
     batch_size: BatchSize = 24
     augmented_copies: Copies = 0
     augmentation: Augmentation = "mild"
+
+    findings_weight: NonNegativeFloat = 0
+    """Also teach w the captions' findings, with this weight. It then keeps the cells' appearance, which reconstruction
+    hardly needs. That findings lie apart in w is then taught, and no discovery."""
 
     filters: PositiveInt = 1024
     """Channels after the second block; the first has half as many."""

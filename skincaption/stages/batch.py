@@ -68,7 +68,12 @@ class Batch:
         return [replace(caption, flag=flag) for caption, flag in zip(captions, self.flags, strict=True)]
 
     def attention(self, captions: Sequence[Caption]) -> list[list[tuple[str, np.ndarray]]]:
-        return self.model.stage(Captioner).attention(self.captioner_inputs, captions)
+        maps = self.model.stage(Captioner).attention(self.captioner_inputs, captions)
+        is_mirrored = np.asarray(self.model.image_features.is_mirrored(self.pixels))
+        return [
+            [(sentence, np.fliplr(one) if mirrored else one) for sentence, one in own]
+            for own, mirrored in zip(maps, is_mirrored, strict=True)
+        ]
 
     def reconstructions(self) -> np.ndarray:
         """uint8 images, through the finest codes that the model has."""

@@ -1,15 +1,20 @@
 """Moving a patch through the latent space, while keeping what the move does not touch."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from html import escape
 
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from skimage.measure import block_reduce
 
 from skincaption.data.images import data_url
+from skincaption.data.masks import DERMIS, EPIDERMIS, GLASS, KERATIN, LAYERS
+from skincaption.stages import StagedModel
 from skincaption.stages.batch import Batch
 from skincaption.stages.captioner import Caption, Captioner
+from skincaption.stages.concepts import Concepts
 from skincaption.stages.latent import LatentSpace
 from skincaption.stages.pictures import Prior
 from skincaption.stages.vqgan import VQGAN
@@ -19,6 +24,7 @@ _OVERSHOOT = 2
 # A place is left alone if its features move by less than the first share of the largest move, and is drawn anew from
 # the second. The largest counts as at least `_CLEAR_MOVE` of their length, so that a small amount changes little.
 _UNCHANGED, _CHANGED, _CLEAR_MOVE = 0.35, 0.6, 0.4
+_GROWS_INTO = {KERATIN: GLASS, EPIDERMIS: DERMIS}
 
 
 @dataclass(frozen=True)
@@ -55,13 +61,20 @@ class Edit:
         return f'<div style="display: flex; gap: 12px">{figures}</div>'
 
 
-def edited(batch: Batch, index: int, moves: np.ndarray) -> tuple[np.ndarray, list[Caption] | None]:
-    """A picture of one image of the batch for each row of `moves`, which is added to its w, and their captions."""
-    model, w = batch.model, batch.w[index]
-    if "prior" in model.stages:
-        pictures = _repainted(batch, index, moves)
+def edited(
+    batch: Batch, index: int, edits: Sequence[Mapping[str, float]]
+) -> tuple[np.ndarray, list[Caption] | None]:
+    """A picture of one image of the batch for each edit, which has an amount for each concept; and their captions."""
+    model = batch.model
+    moves = np.stack([model.stage(Concepts).move(amounts) for amounts in edits])
+    if "prior" not in model.stages:
+        pictures = model.stage(VQGAN).pictures(
+            codes := model.stage(LatentSpace).codes(batch.w[index] + moves)
+        )
+    elif "segmenter" in model.stages:
+        pictures = _repainted_within_layers(batch, index, moves, [_layers_of(model, one) for one in edits])
     else:
-        pictures = model.stage(VQGAN).pictures(codes := model.stage(LatentSpace).codes(w + moves))
+        pictures = _repainted(batch, index, moves, np.ones((len(moves), 1, 1)))
     if "captioner" not in model.stages:
         return pictures, None
     if "prior" in model.stages:  # the caption is then that of the very picture
@@ -70,13 +83,37 @@ def edited(batch: Batch, index: int, moves: np.ndarray) -> tuple[np.ndarray, lis
     return pictures, [replace(caption, flag=batch.flags[index]) for caption in captions]
 
 
-def _repainted(batch: Batch, index: int, moves: np.ndarray) -> np.ndarray:
-    """Only the places that the move changes most pass through the autoencoder, which loses detail."""
+def _layers_of(model: StagedModel, amounts: Mapping[str, float]) -> list[int]:
+    """The values in a mask that these concepts are about. One that names no such layer is about them all."""
+    definitions = model.stage(Concepts).definitions
+    names = [definitions[name].layer if name in definitions else None for name in amounts if amounts[name]]
+    return [LAYERS[name] for name in names] if set(names) <= set(LAYERS) else [GLASS, *LAYERS.values()]
+
+
+def _repainted_within_layers(
+    batch: Batch, index: int, moves: np.ndarray, layers: list[list[int]]
+) -> np.ndarray:
+    """The other layers keep their pixels, except where the edited one has grown over them."""
+    pixels, mask, grid = batch.pixels[index], batch.masks[index], batch.features.shape[1]
+    reach = np.stack([np.isin(mask, [*own, *(_GROWS_INTO.get(one, one) for one in own)]) for own in layers])
+    block = len(mask) // grid
+    pictures = _repainted(batch, index, moves, block_reduce(reach, (1, block, block), np.max))
+    new_masks = np.concatenate([one.masks for one in batch.model.read(pictures)])
+    for picture, own, within, new_mask in zip(pictures, layers, reach, new_masks, strict=True):
+        is_changed = within & (np.isin(mask, own) | np.isin(new_mask, own))
+        share = (is_changed * ndimage.uniform_filter(is_changed * 1.0, 3))[..., None]
+        picture[...] = np.rint(share * picture + (1 - share) * pixels)
+    return pictures
+
+
+def _repainted(batch: Batch, index: int, moves: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Of the places that are open to a move, only those that it changes most pass through the autoencoder, which
+    loses detail."""
     model, own = batch.model, batch.features[index]
     latents = batch.w[index] + _OVERSHOOT * np.vstack([0 * moves[:1], moves])
     decoded = np.asarray(model.stage(LatentSpace).features(latents.astype(np.float32)))
     lengths = np.linalg.norm(decoded[1:] - decoded[0], axis=-1) / np.linalg.norm(own, axis=-1).mean()
-    lengths = ndimage.gaussian_filter(lengths, (0, 0.6, 0.6))
+    lengths = ndimage.gaussian_filter(lengths, (0, 0.6, 0.6)) * is_open.astype(np.float32)
     shares = lengths / np.maximum(lengths.max(axis=(1, 2), keepdims=True), _CLEAR_MOVE)
     freedom = np.clip((shares - _UNCHANGED) / (_CHANGED - _UNCHANGED), 0, 1)
     codes = np.asarray(model.stage(VQGAN).quantize(own + (decoded[1:] - own) * freedom[..., None]))

@@ -76,6 +76,14 @@ class ImageFeatures(ABC):
     def captioner_inputs(self, batch: Batch) -> np.ndarray:
         """(n, views, side, side, ...)."""
 
+    def is_mirrored(self, pixels: Tensor) -> Tensor:
+        """For each image, whether the captioner's first view is its mirror image."""
+        return np.zeros(len(pixels), bool)
+
+    def structure(self, batch: Batch) -> np.ndarray:
+        """The w by which images are compared."""
+        return batch.w
+
     def captioner_training_inputs(self, job: Job, rows: pd.DataFrame) -> Column:
         """One view in each row."""
         return self.for_training(job, rows, self.settings.captioner)
@@ -135,6 +143,10 @@ class FromVQGAN(ImageFeatures):
     def w(self, features: np.ndarray) -> np.ndarray:
         return np.asarray(self.model.stage(LatentSpace).embed(features))
 
+    def structure(self, batch: Batch) -> np.ndarray:
+        """In the captioner's stain, or the nearest patches would be those of the same laboratory."""
+        return self.w(self.model.stage(VQGAN).features(self._stained(batch.pixels)))
+
     def alignment_inputs(self, features: np.ndarray) -> np.ndarray:
         return features
 
@@ -176,7 +188,7 @@ class FromVQGAN(ImageFeatures):
         digests = [self.model.bundle.stages[name].digest for name in self.captioner_parents(self.settings)]
         recipe = f"{digests} {settings.standard_stain}"
         cached = job.data.derived(
-            "codes", rows, recipe, lambda pixels: self.view_codes(self.views(pixels)[0]), settings
+            "codes", rows, recipe, lambda pixels: self.view_codes(self._stained(pixels)), settings
         )
         seen = cached[np.arange(len(cached))]
         if not (rows["split"] == "train").all():
@@ -198,12 +210,23 @@ class FromVQGAN(ImageFeatures):
         """The images as the captioner is shown them."""
         from keras import ops
 
-        seen = in_standard_stain(pixels) if self.settings.captioner.standard_stain else pixels
-        return (
-            [seen, ops.flip(seen, axis=2)]
-            if self.settings.captioner.mirror and self.settings.data.flips
-            else [seen]
+        is_mirrored = self.is_mirrored(pixels)[:, None, None, None]
+        seen = self._stained(ops.where(is_mirrored, ops.flip(pixels, axis=2), pixels))
+        has_two_views = self.settings.captioner.mirror and self.settings.data.flips
+        return [seen, ops.flip(seen, axis=2)] if has_two_views else [seen]
+
+    def is_mirrored(self, pixels: Tensor) -> Tensor:
+        from keras import ops
+
+        columns, half = ops.sum(ops.cast(pixels, "int32"), axis=(1, 3)), pixels.shape[2] // 2
+        is_darker_at_right = ops.sum(columns[:, -half:] - columns[:, :half], axis=1) < 0
+        return ops.logical_and(
+            is_darker_at_right, self.settings.captioner.one_way_round and self.settings.data.flips
         )
+
+    @traced
+    def _stained(self, pixels: Tensor) -> Tensor:
+        return in_standard_stain(pixels) if self.settings.captioner.standard_stain else pixels
 
     def view_codes(self, view: Tensor, codes: Tensor = None) -> Tensor:
         """What the captioner reads of one view, also inside a graph. Give the VQ-GAN's `codes` if they are known."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import pandas as pd
 
 from skincaption.core.batches import map_batches
 from skincaption.core.errors import InputError
@@ -15,7 +16,7 @@ from skincaption.stages.vqgan import VQGAN
 if TYPE_CHECKING:
     import keras
 
-    from skincaption.stages.job import Job
+    from skincaption.stages.job import Column, Job
 
 AUTOENCODER_KEYS = {"filters", "latent_width", "groups"}
 _BATCH = 32
@@ -39,10 +40,25 @@ class LatentSpace(Stage):
     def train(cls, job: Job) -> Self:
         from skincaption.training import FeatureTrainer
 
-        stage, vqgan = cls(job.model), job.model.stage(VQGAN)
-        examples = job.examples(lambda rows: [vqgan.training_features(job, rows, job.settings.features)])
+        stage, vqgan, settings = cls(job.model), job.model.stage(VQGAN), job.settings.features
+        layers = (
+            job.manifest.vocabulary.layers if settings.findings_weight and job.manifest.is_controlled else ()
+        )
+
+        def columns(rows: pd.DataFrame) -> list[Column]:
+            stated = job.manifest.findings.loc[rows.index]
+            findings = [pd.Index(list(layer.findings)).get_indexer(stated[layer.name]) for layer in layers]
+            features = vqgan.training_features(job, rows, settings)
+            return [features, np.column_stack(findings)] if layers else [features]
+
+        examples = job.examples(columns)
         with job.scope():
-            trainer = FeatureTrainer(job.started(stage.new_network()), seed=job.settings.seed)
+            trainer = FeatureTrainer(
+                job.started(stage.new_network()),
+                finding_counts=[len(layer.findings) for layer in layers],
+                findings_weight=settings.findings_weight,
+                seed=job.settings.seed,
+            )
             trainer.compile(job.optimizer(examples))
         return job.fit(stage, trainer, trainer.autoencoder, examples)
 

@@ -15,7 +15,7 @@ from skincaption.data.augmentation import augmented_by_layer, bent_mask
 from skincaption.data.images import to_network
 from skincaption.data.manifest import Manifest, listed
 from skincaption.data.masks import EPIDERMIS, KERATIN, mask_digests, read_mask, with_masks
-from skincaption.metrics.morphometry import runs_out
+from skincaption.metrics.morphometry import runs_out, surface_epidermis
 from skincaption.settings.config import Settings
 from skincaption.stages.stage import Stage, Tensor, traced
 
@@ -100,11 +100,11 @@ class Segmenter(Stage):
             pixels[: side // 2],
             pixels[side // 4 : -side // 4],
         )
-        while runs_out(mask[-1], EPIDERMIS) and len(mask) < side + _MOST_STEPS_DOWN * step:
+        while runs_out(surface_epidermis(mask)[-1]) and len(mask) < side + _MOST_STEPS_DOWN * step:
             rows = read_rows(len(mask) + step - half, half)
             below = np.asarray(self.masks(np.vstack([upper, rows])[None]))[0]
             pixels, mask = np.vstack([pixels, rows[-step:]]), np.vstack([mask, below[-step:]])
-        while runs_out(mask[0], KERATIN) and first > -_MOST_STEPS_UP * step:
+        while runs_out(mask[0] == KERATIN) and first > -_MOST_STEPS_UP * step:
             first -= step
             rows = read_rows(first, half)
             above = np.asarray(self.masks(np.vstack([rows, middle])[None]))[0]

@@ -30,8 +30,7 @@ def nearest(model: StagedModel, query: ImageLike, among: PathLike, count: int) -
     if isinstance(query, str) and not _is_path(query):
         kind, (describe, distances) = "findings", _from_caption(model, query)
     else:
-        w = model.read_one(query).w
-        kind, describe, distances = "w", lambda batch: batch.w, lambda rows: np.linalg.norm(rows - w, axis=1)
+        kind, (describe, distances) = "structure", _from_image(model, query)
     rows = read_manifest(among, model.vocabulary).rows
     place = {name: pd.to_numeric(rows[name], errors="coerce") for name in _PLACE if name in rows}
     table = rows[["image", "slide"]].assign(
@@ -46,6 +45,13 @@ def nearest(model: StagedModel, query: ImageLike, among: PathLike, count: int) -
 def _is_path(text: str) -> bool:
     has_suffix = Path(text).suffix.lower() in Image.registered_extensions()
     return has_suffix or os.path.isfile(text)  # noqa: PTH113  Path raises an error for a long caption
+
+
+def _from_image(
+    model: StagedModel, image: ImageLike
+) -> tuple[Callable[[Batch], np.ndarray], Callable[[np.ndarray], np.ndarray]]:
+    w = model.image_features.structure(model.read_one(image))
+    return model.image_features.structure, lambda rows: np.linalg.norm(rows - w, axis=1)
 
 
 def _from_caption(

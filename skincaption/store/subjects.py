@@ -7,6 +7,7 @@ from functools import cache
 import pandas as pd
 
 from skincaption.data.manifest import scan_ids
+from skincaption.data.splits import id_key
 
 # By salt, the hashes of ids. Each run has its own salt, and a fine-tuned model has its parent's too.
 Subjects = Mapping[str, Sequence[str]]
@@ -26,8 +27,13 @@ def is_among(rows: pd.DataFrame, subjects: Subjects) -> pd.Series:
 
 
 def _names(rows: pd.DataFrame) -> pd.Series:
+    """Each id as it is typed, which every model has stored, and in the form that all its spellings share."""
     ids = {"slide": rows["slide"], "patient": rows["patient"], "scan": scan_ids(rows)}
-    return pd.concat([f"{kind} " + column[column != ""].str.casefold() for kind, column in ids.items()])
+    return pd.concat(
+        f"{kind} " + column[column != ""].map(form).astype(str)
+        for kind, column in ids.items()
+        for form in (str.casefold, id_key)
+    )
 
 
 @cache

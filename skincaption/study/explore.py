@@ -172,7 +172,7 @@ class _Explorer:
                 )
                 distances += np.where(classes == NEITHER, distances.max() + 1, 0)
             start = model.read_one(rows["path"].iloc[np.argmin(distances)])
-            images[name], captions = edited(start, 0, np.outer(_AMOUNTS, concept.direction))
+            images[name], captions = edited(start, 0, [{name: amount} for amount in _AMOUNTS])
             findings[name] = [caption.findings or {"caption": caption.text} for caption in captions or []]
         return report.concept_sweeps(_AMOUNTS, images, findings)
 

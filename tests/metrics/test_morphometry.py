@@ -39,6 +39,12 @@ def test_a_horn_cyst_is_neither_surface_nor_keratin():
     assert after["keratin_um"] == pytest.approx(before["keratin_um"])
 
 
+def test_a_gland_in_the_dermis_is_not_epidermis_even_at_the_edge():
+    with_gland = strata(15, 60)
+    with_gland[200:, 100:180] = 2
+    assert measure(PIXELS, with_gland, 1) == pytest.approx(measure(PIXELS, strata(15, 60), 1))
+
+
 @pytest.mark.parametrize(
     ("mask", "missing"),
     [

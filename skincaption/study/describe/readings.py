@@ -191,9 +191,7 @@ def _cells(image: str, place: Place, reading: Reading, layers: Sequence[TissueLa
 
 
 def _edits(model: Model, path: Path) -> tuple[str, list[str]]:
-    moves = [
-        amount * concept.direction for concept in model.concepts.values() for amount in AMOUNTS if amount
-    ]
-    pictures, captions = edited(next(model.read([path])), 0, np.array([0 * moves[0], *moves]))
+    edits = [{name: amount} for name in model.concept_names for amount in AMOUNTS if amount]
+    pictures, captions = edited(model.read_one(path), 0, [{model.concept_names[0]: 0}, *edits])
     strip = Image.fromarray(np.hstack(list(pictures)))
     return data_url(strip, "jpeg", quality=80), [caption.text for caption in captions or []]

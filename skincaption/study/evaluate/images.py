@@ -110,7 +110,7 @@ def evaluate_generated(model: Model, selection: Selection, network: FeatureNetwo
     """Each of a random sample is rendered from its w, edited along one concept, and drawn from its caption."""
     manifest = selection.manifest
     rows = selection.rows.sample(min(_MOST_IMAGES, len(selection.rows)), random_state=0)
-    moves = [_AMOUNT * one.direction for one in model.concepts.values()] if model.concept_names else []
+    edits = [{name: amount} for amount in (_AMOUNT, -_AMOUNT) for name in model.concept_names]
     made: dict[str, dict[int, np.ndarray]] = {"real": {}, "rendered": {}, "edited": {}, "drawn": {}}
     asked = manifest.findings.loc[rows.index].to_dict("records")
     for place, path in enumerate(progress.track(rows["path"], "Generating")):
@@ -118,10 +118,8 @@ def evaluate_generated(model: Model, selection: Selection, network: FeatureNetwo
         made["real"][place] = batch.pixels[0]
         if "features" in model.stages:
             made["rendered"][place] = model.render(batch.w)[0]
-        if moves:
-            made["edited"][place] = edited(
-                batch, 0, (-1) ** (place // len(moves)) * moves[place % len(moves)][None]
-            )[0][0]
+        if edits:
+            made["edited"][place] = edited(batch, 0, [edits[place % len(edits)]])[0][0]
         if "drawing" in model.stages:
             with suppress(InputError):  # no caption, or a finding that it has not met
                 caption = manifest.vocabulary.format(
