@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 TF_FLAG_GRAPH_BUILDING_OPTI
 # Without its bytecode, each new process takes some 15 s longer to import TensorFlow.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test thorough lint browser
+.PHONY: demo quick test thorough retrained lint browser
 
 demo: .venv/installed
 	$(BIN)/skincaption demo --out demo
@@ -19,6 +19,9 @@ test: lint browser
 
 thorough: browser
 	$(PYTEST) -m thorough --durations 15
+
+# The tests of the two stored models, on ones that are trained afresh.
+retrained: browser
 	$(PYTEST) -m "learnt and not thorough" --retrain
 
 lint: .venv/tools

@@ -1,161 +1,112 @@
-"""How the shipped model grades real skin, with each real slide left out of its captioner in turn.
+"""How the shipped model captions real tissue that it was not trained on. Every patch counts, sure or not.
 
-python benchmarks/grading.py DATA OUT [--slides a b] [--model DIR]
-
-OUT is the folder of scripts/shipped_model. With --model nothing is trained, and that model is measured on every slide.
+python benchmarks/grading.py DATA [--model DIR]
 """
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageFilter
+from PIL import Image
+from scipy import ndimage
+from sklearn.metrics import roc_auc_score
 
 import skincaption as sc
 from skincaption.data.images import read_image
-from skincaption.data.manifest import read_manifest
-from skincaption.metrics.agreement import calibration, grouped_mean
-from skincaption.settings.config import resolve_settings
-from skincaption.stages import linked
-from skincaption.stages.captioner import Captioner
-from skincaption.stages.job import Job, RunData
-from skincaption.store.bundle import write_bundle
-from skincaption.training.workers import Workers, default_strategy
+from skincaption.data.masks import DERMIS
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
-from runs import FULL_RATE, RUNS, cautious, first_model, with_stages
-from sources import SLIDES
+import sources
+from manifests import HELD_OUT
+from tissues import LAYERS, SIZE, density_of, glass_of
 
-HIGH_GRADES = ("moderate dysplasia", "severe dysplasia", "full-thickness dysplasia")
-LAYERS = ("keratin", "epidermis", "dermis")
-# Haematoxylin, eosin and the rest (Ruifrok & Johnston 2001), and by how much the restained copies change them.
-STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
-RESTAININGS = ((1.3, 0.8, 1), (0.75, 1.25, 1), (1.25, 1.25, 1), (0.75, 0.75, 1))
+HIGH_GRADES = sources.VOCABULARY.layers[1].high_grades
 
 
-class WithoutSlide(RunData):
-    """It takes its rows out of what was encoded for all slides, so that the folds share that work."""
-
-    slide = ""
-
-    def rows(self, split: str, captioned: bool = False) -> pd.DataFrame:
-        return super().rows(split, captioned).query("slide != @self.slide")
-
-    def derived(self, name: str, rows: pd.DataFrame, *arguments: object, **options: object) -> np.ndarray:
-        every = super().rows(rows["split"].iloc[0], captioned=True)
-        stacked = super().derived(name, every, *arguments, **options)
-        return stacked[np.flatnonzero(np.tile(every.index.isin(rows.index), len(stacked) // len(every)))]
-
-
-def trained_without(slide: str, data: Path, out: Path) -> sc.Model:
-    """The slide's grafts go with it."""
-    folder, start = (
-        out / "folds" / slide,
-        with_stages(first_model(), sc.load(out / "fine/model").bundle, ["fine"]),
+def read(model: sc.Model, images: list) -> pd.DataFrame:
+    captions = model.caption(images)
+    return pd.DataFrame([one.findings for one in captions]).assign(
+        high=[sum(one.probabilities["epidermis"][grade] for grade in HIGH_GRADES) for one in captions],
+        flag=[one.flag for one in captions],
+        dysplasia=model.concept_scores(images)["dysplasia"],
     )
-    if not (folder / "model").exists():
-        start = replace(start, settings=resolve_settings(start.settings, FULL_RATE))
-        workers, manifest = Workers(default_strategy()), read_manifest(RUNS["captioner"][1](data, out))
-        fold = WithoutSlide(manifest, start.settings, out / "folds/cache", workers)
-        fold.slide = slide
-        parent = sc.Model(start)
-        stage = Captioner.train(Job(Captioner, fold, parent, parent, folder)).stored()
-        stages = linked(
-            start.settings, {name: start.stages[name] for name in ("vqgan", "fine")} | {"captioner": stage}
-        )
-        write_bundle(replace(start, stages=stages), folder / "model")
-    return sc.Model(cautious(sc.load(folder / "model").bundle))
 
 
-def restained(image: np.ndarray, gains: tuple[float, ...]) -> np.ndarray:
-    density = -np.log(np.maximum(image, 1) / 255) @ (np.linalg.inv(STAINS) @ np.diag(gains) @ STAINS)
-    return np.clip(np.rint(255 * np.exp(-density)), 0, 255).astype(np.uint8)
+def count(name: str, is_so: pd.Series) -> None:
+    print(f"{name}: {is_so.sum()} of {len(is_so)}")
 
 
-def findings(model: sc.Model, images: list) -> pd.DataFrame:
-    return pd.DataFrame(
+def grafted(image: np.ndarray, mask: np.ndarray, texture: str, rng: np.random.Generator) -> np.ndarray:
+    """With a crop of the texture as its dermis, in a stain halfway between its own and the epidermis's."""
+    y, x = rng.integers(SIZE, size=2)
+    crop, glass = density_of(np.asarray(Image.open(texture))[y : y + SIZE, x : x + SIZE]), glass_of(image)
+    host, share = density_of(image, glass), ndimage.uniform_filter((mask == DERMIS) * 1.0, 3)[..., None]
+    crop *= np.sqrt(host[mask == 2].mean(axis=0) / crop.mean(axis=(0, 1)))
+    return np.clip(glass * np.exp(-share * crop - (1 - share) * host), 0, 255).astype(np.uint8)
+
+
+def grades(model: sc.Model, data: Path, benign: pd.DataFrame) -> None:
+    others = pd.concat(
         [
-            one.findings
-            | {f"{layer}_probability": p for layer, p in one.confidence.items()}
-            | {"unsure": one.unsure}
-            for one in model.caption(images)
-        ]
+            sources.listed(data / "real-iec/grades.csv").rename(columns={"grade": "kind"}),
+            sources.listed(data / "fields/patches.csv"),
+        ],
+        ignore_index=True,
     )
-
-
-def on_slide(model: sc.Model, rows: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
-    images = [read_image(path) for path in rows["path"]]
-    table = findings(model, images)
-
-    def same(copies: list) -> pd.Series:
-        return (findings(model, copies)[list(LAYERS)] == table[list(LAYERS)]).all(axis=1)
-
-    blurred = findings(
-        model, [Image.fromarray(image).filter(ImageFilter.GaussianBlur(1.2)) for image in images]
+    said, is_lesion = read(model, list(others["image"])), others["kind"].isin(["high", "dysplasia"])
+    count("Lesions called moderate or worse", said["epidermis"][is_lesion].isin(HIGH_GRADES))
+    print("  as", said["epidermis"][is_lesion].value_counts().to_dict())
+    count("Mimics not called so", ~said["epidermis"][others["kind"] == "mimic"].isin(HIGH_GRADES))
+    count(
+        "Other low grades not called so",
+        ~said["epidermis"][others["kind"].isin(["low", "tumour"])].isin(HIGH_GRADES),
     )
-    return table.assign(
-        slide=rows["slide"].to_numpy(),
-        **{f"true_{layer}": truth[layer].to_numpy() for layer in LAYERS},
-        blurred=blurred["epidermis"],
-        same_mirrored=same([image[:, ::-1] for image in images]),
-        same_restained=same([restained(image, RESTAININGS[at % 4]) for at, image in enumerate(images)]),
+    count("Those of other laboratories flagged", said["flag"].notna())
+    every, truth = pd.concat([said, benign]), [*is_lesion, *[False] * len(benign)]
+    print({f"AUROC of {name}": round(roc_auc_score(truth, every[name]), 3) for name in ("high", "dysplasia")})
+
+
+def dermises(model: sc.Model, data: Path) -> None:
+    hosts, rng = (
+        sources.outlined(data).query(f"slide in {HELD_OUT} and dermis == 'normal'"),
+        np.random.default_rng(0),
     )
-
-
-def on_lesions(model: sc.Model, data: Path) -> str:
-    rows = pd.read_csv(data / "real-iec/grades.csv")
-    is_high = findings(model, [data / "real-iec" / image for image in rows["image"]])["epidermis"].isin(
-        HIGH_GRADES
+    images, masks = (
+        [read_image(path) for path in hosts["image"]],
+        [np.asarray(Image.open(path)) for path in hosts["mask"]],
     )
-    high, low = is_high[rows["grade"] == "high"], ~is_high[rows["grade"] == "low"]
-    return f"real-iec: high {high.sum()} of {len(high)} moderate or worse, low {low.sum()} of {len(low)} at most mild"
-
-
-def summary(table: pd.DataFrame) -> None:
-    normal_dermis = table["true_dermis"] == "normal"
-    shares = pd.DataFrame(
-        {
-            "normal": table["epidermis"] == "normal",
-            "normal if blurred": table["blurred"] == "normal",
-            "moderate or worse": table["epidermis"].isin(HIGH_GRADES),
-            "unsure grade": table["unsure"].map(lambda layers: "epidermis" in layers),
-            "keratin right": table["keratin"] == table["true_keratin"],
-            "commonest keratin": table["true_keratin"] == table["true_keratin"].mode()[0],
-            "dermis overcalled": table["dermis"].isin(["inflammation", "solar damaged"]).where(normal_dermis),
-            "same mirrored": table["same_mirrored"],
-            "same restained": table["same_restained"],
-        }
-    ).astype(float)
-    by_slide = shares.groupby(table["slide"], sort=False).mean()
-    _, low, high = grouped_mean(by_slide["normal"].to_numpy(), by_slide.index).values()
-    by_slide.loc["mean of slides"], by_slide.loc["all patches"] = by_slide.mean(), shares.mean()
-    print(
-        (100 * by_slide).round(1).to_string(), f"\nNormal, 95% interval over slides: {low:.1%} to {high:.1%}"
-    )
-    for layer in LAYERS:
-        is_right = (table[layer] == table[f"true_{layer}"]).to_numpy()
-        error = calibration(table[f"{layer}_probability"].to_numpy(), is_right)["error"]
-        print(f"Calibration error, {layer}: {error:.3f}")
+    before, textures = read(model, images), sources.textures(data).query(f"slide in {HELD_OUT}")
+    for kind, finding in (("inflammation", "inflammation"), ("tumour", "abnormal")):
+        crops = np.resize(textures.query("kind == @kind")["image"].to_numpy(), len(images))
+        after = read(model, [grafted(*each, rng) for each in zip(images, masks, crops, strict=True)])
+        count(f"Grafted {kind} named rightly", after["dermis"] == finding)
+        count("  called inflamed or abnormal", after["dermis"].isin(["inflammation", "abnormal"]))
+        for layer in LAYERS[:2]:
+            count(f"  the {layer}'s sentence stays", after[layer] == before[layer])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--slides", nargs="*", default=SLIDES)
     parser.add_argument("--model")
     arguments = parser.parse_args()
-    real, tables = read_manifest(arguments.data / "real-skin/manifest.csv"), []
-    for slide in arguments.slides:
-        model = (
-            sc.load(arguments.model)
-            if arguments.model
-            else trained_without(slide, arguments.data, arguments.out)
-        )
-        rows = real.rows[real.rows["slide"] == slide]
-        tables.append(on_slide(model, rows, real.findings.loc[rows.index]))
-        print(slide, on_lesions(model, arguments.data), flush=True)
-    summary(pd.concat(tables, ignore_index=True))
+    model, data = sc.load(arguments.model), arguments.data.resolve()
+    rows = (
+        sources.listed(data / "real-skin/manifest.csv").query(f"slide in {HELD_OUT}").reset_index(drop=True)
+    )
+    images = [read_image(path) for path in rows["image"]]
+    benign = read(model, images)
+    for slide, own in benign.groupby(rows["slide"]):
+        count(f"{slide}, benign, not called moderate or worse", ~own["epidermis"].isin(HIGH_GRADES))
+    count("Benign patches flagged", benign["flag"].notna())
+    quiet = benign["dermis"][rows["dermis"] == "normal"]
+    count("Quiet dermis called inflamed or abnormal", quiet.isin(["inflammation", "abnormal"]))
+    count("Quiet dermis called displaced", quiet == "displaced")
+    count("Keratin right", benign["keratin"] == rows["keratin"])
+    count("The commonest keratin is right", rows["keratin"] == rows["keratin"].mode()[0])
+    mirrored = read(model, [image[:, ::-1] for image in images])
+    count("The same caption when mirrored", (mirrored[list(LAYERS)] == benign[list(LAYERS)]).all(axis=1))
+    grades(model, data, benign)
+    dermises(model, data)

@@ -166,7 +166,7 @@ def unbroken_run(micro_manifest, micro_config, once):
 
 @pytest.fixture(scope="session")
 def shipped():
-    return sc.load("shipped-2")
+    return sc.load()
 
 
 @pytest.fixture

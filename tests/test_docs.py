@@ -27,7 +27,9 @@ SUCCEEDED = set()
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory, micro_manifest, micro_run):
     folder = shutil.copytree(micro_manifest.parent, tmp_path_factory.mktemp("docs") / "desk")
-    shutil.rmtree(folder / "masks")
+    # An importer would find two images of each name.
+    shutil.move(folder / "masks", folder.parent)
+    (folder / "manifest.csv").write_text(micro_manifest.read_text().replace("masks/", "../masks/"))
     shutil.copytree(micro_run, folder / "run")
     for name, seed in {"case": 0, "b": 3, "c": 5, "d": 7}.items():
         SyntheticSection(seed, length_um=1200, mpp=2).write(folder / f"{name}.svs")

@@ -3,27 +3,18 @@
 import argparse
 from pathlib import Path
 
-from runs import FULL_RATE, RUNS, cautious, compacted, first_model, with_sources, with_stages
+from runs import assembled, trained_captions, trained_codes, trained_segmenter
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds iec-generated, real-skin and squamous")
+    parser.add_argument("data", type=Path, help="the public data")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--runs", nargs="*", choices=RUNS, default=RUNS, help="train only these now")
-    parser.add_argument("--bfloat16", action="store_true", help="faster priors, if the processor has it")
+    parser.add_argument("--keep-codes", metavar="MODEL", help="take its VQ-GAN, fine codes, priors and ARAE")
     arguments = parser.parse_args()
-    config = {name: {"precision": "mixed_bfloat16"} for name in ("prior", "drawing") if arguments.bfloat16}
-    config |= FULL_RATE
-    out, bundle = arguments.out.resolve(), first_model()
-    out.mkdir(parents=True, exist_ok=True)
-    for name, (stages, manifest) in RUNS.items():
-        if name in arguments.runs:
-            sc.train(
-                manifest(arguments.data, out), out / name, None, config, stages, start_from=sc.Model(bundle)
-            )
-        if (out / name / "model").exists():
-            bundle = with_stages(bundle, sc.load(out / name / "model").bundle, stages.split(","))
-    write_bundle(compacted(cautious(with_sources(bundle, arguments.data, out))), out / "model")
+    data, out = arguments.data.resolve(), arguments.out.resolve()
+    codes = sc.load(arguments.keep_codes) if arguments.keep_codes else trained_codes(data, out)
+    parts = codes, trained_captions(data, out, codes), trained_segmenter(data, out)
+    write_bundle(assembled(parts, data, out), out / "model")

@@ -1,51 +1,119 @@
 """What each stage of the shipped model learns from. Each manifest is written once, so that a run can resume."""
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from grafts import write_grafts
-from sources import cores, generated, real_skin, rescaled_skin, squamous_crops, synthetic
+import sources
+from composites import Composer
+from PIL import Image
+from tissues import (
+    LAYERS,
+    SIZE,
+    Skin,
+    density_of,
+    glass_of,
+    pixels_of,
+    read_pixels,
+    read_skins,
+    read_textures,
+)
 
-# No stage that makes pictures sees this slide, so that pictures can be judged on it.
-UNPICTURED = "fasciitis"
-_GRAFTS_A_SLIDE = {"train": 400, "validation": 100}
-
-
-def _once(path: Path, rows: Callable[[], pd.DataFrame]) -> Path:
-    if not path.exists():
-        rows().to_csv(path, index=False)
-    return path
-
-
-def pictures(data: Path, out: Path) -> Path:
-    def rows() -> pd.DataFrame:
-        real = real_skin(data, out)
-        return pd.concat([generated(data), real[real["slide"] != UNPICTURED], squamous_crops(data, out)])
-
-    return _once(out / "pictures.csv", rows)
-
-
-def fewer_generated(manifest: Path) -> Path:
-    """Generated images come in fives that hardly differ. Half of them leave more of the time to real tissue."""
-
-    def rows() -> pd.DataFrame:
-        every = pd.read_csv(manifest)
-        return every[~every["slide"].str.startswith("block") | (every.index % 2 == 0)]
-
-    return _once(manifest.with_stem(f"{manifest.stem}-fewer"), rows)
+# The captioner and w never see these slides, nor every fifth patient's carcinoma, so that they
+# can be judged on them.
+HELD_OUT = (
+    *("fasciitis", *sources.SMALL_SECTIONS),
+    *("brain-invasive-meningioma", "hacettepe-com-case-19", "pancreas-adenosquamous", "BS12"),
+    *("reactive-atypia", "gastritis-cystica-profunda", "venous-invasion"),
+)
 
 
-def grading(data: Path, out: Path) -> Path:
-    def rows() -> pd.DataFrame:
-        patches = pd.concat([generated(data), real_skin(data, out)])
-        return pd.concat(
-            [
-                patches,
-                rescaled_skin(data, out),
-                synthetic(out),
-                write_grafts(data, patches, cores(data), _GRAFTS_A_SLIDE, out),
-            ]
+def outlines(data: Path, folder: Path, count: int, without: Collection[str] = ()) -> Path:
+    """For the segmenter: `count` composites, the outlined patches, and synthetic skin. No slide `without` is in it."""
+    rows = sources.outlined(data)
+    rows = rows[~rows["slide"].isin(without)]
+
+    def training() -> Iterator[Skin]:
+        skins = read_skins(rows[rows["split"] == "train"])
+        yield from _composites(data, skins, without, count, generated_share=0.22)
+        yield from _evenly(skins, count // 4)
+        for number, depth in enumerate(np.random.default_rng(0).uniform(150, 420, count // 16)):
+            yield sources.synthetic(number, None if number % 4 else depth)
+
+    return _written(folder, training(), read_skins(rows[rows["split"] == "validation"]))
+
+
+def captions(data: Path, folder: Path, count: int) -> Path:
+    """For all other stages: `count` composites, real and generated patches, and synthetic skin."""
+    generated, sections = sources.generated(data), sources.listed(data / "real-skin/manifest.csv")
+    validation = pd.concat(
+        [
+            generated[generated["split"] == "validation"],
+            sections[sections["slide"].isin(sources.SMALL_SECTIONS)],
+        ]
+    )
+
+    def training() -> Iterator[Skin]:
+        rows = sources.outlined(data).query("split == 'train' and source != 'oral'")
+        skins = read_skins(rows[~rows["slide"].isin([*HELD_OUT, *validation["slide"]])])
+        patients = sources.textures(data).query("kind == 'carcinoma'")["slide"].unique()
+        yield from _composites(data, skins, [*HELD_OUT, *patients[::5]], count, generated_share=0.35)
+        real = sources.real_skin(data, folder.parent)
+        yield from _plain(real[~real["slide"].isin(HELD_OUT)], mirror_every=2)
+        for mirror_every in (2, 3, 1):
+            yield from _plain(generated[generated["split"] == "train"], mirror_every)
+        yield from map(sources.synthetic, range(count // 30))
+
+    return _written(folder, training(), _plain(validation))
+
+
+def _composites(
+    data: Path, skins: list[Skin], without: Collection[str], count: int, generated_share: float
+) -> Iterator[Skin]:
+    rows = sources.textures(data)
+    textures = read_textures(rows[~rows["is_mostly_stroma"] & ~rows["slide"].isin(without)])
+    for made in map(Composer(skins, textures, generated_share).composite, range(count)):
+        yield Skin("composite", made.findings, made.pixels, made.mask)
+
+
+def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin]:
+    """In the colours of H&E: many generated images are tinted green, and the tint goes with their lesions."""
+    for number, row in enumerate(rows.to_dict("records")):
+        pixels = read_pixels(row["image"])
+        pixels = pixels_of(density_of(pixels, glass_of(pixels)))
+        is_mirrored = mirror_every and number % mirror_every == 0
+        unknown = np.full((SIZE, SIZE), 255, np.uint8)
+        yield Skin(
+            row["slide"],
+            {name: row[name] for name in LAYERS},
+            pixels[:, ::-1] if is_mirrored else pixels,
+            unknown,
         )
 
-    return _once(out / "grading.csv", rows)
+
+def _evenly(skins: list[Skin], count: int) -> list[Skin]:
+    """So many, with each real slide as likely as all the generated images together."""
+    slides = pd.Series([skin.slide for skin in skins]).str.replace(r"^block.*", "block", regex=True)
+    chances = 1 / slides.map(slides.value_counts()).to_numpy()
+    return [
+        skins[place]
+        for place in np.random.default_rng(0).choice(len(skins), count, p=chances / chances.sum())
+    ]
+
+
+def _written(folder: Path, training: Iterable[Skin], validation: Iterable[Skin]) -> Path:
+    if not (manifest := folder / "manifest.csv").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = []
+        for split, skins in (("train", training), ("validation", validation)):
+            for skin in skins:
+                image, mask = f"{len(rows)}.png", f"{len(rows)}-mask.png"
+                Image.fromarray(skin.pixels).save(folder / image, compress_level=0)
+                Image.fromarray(skin.mask).save(folder / mask, compress_level=1)
+                caption = sources.VOCABULARY.format(skin.findings) if all(skin.findings.values()) else ""
+                rows.append((image, mask, skin.slide, split, caption))
+        pd.DataFrame(rows, columns=["image", "mask", "slide", "split", "caption"]).to_csv(
+            manifest, index=False
+        )
+    return manifest

@@ -1,10 +1,12 @@
-"""The runs that make the shipped model, and the model that they start from."""
+"""The runs that make the shipped model."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import manifests
 import pandas as pd
+import sources
 
 import skincaption as sc
 from skincaption.data.manifest import framing_of
@@ -15,69 +17,68 @@ from skincaption.store.bundle import Bundle
 from skincaption.store.subjects import subjects_of
 
 NOTICE = (
-    "Trained on generated images, five real benign slides and grafts of oral carcinoma, with model-labelled "
-    "captions, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
+    "Trained on generated images, real benign skin and grafts of other tissue, with model-labelled captions and "
+    "masks, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
-# A missed lesion is the worse fault. This had the best balanced accuracy on the real validation patches.
-_CAUTIONS = {"epidermis": 2.5}
-# The first captioner has much to unlearn.
-FULL_RATE = {"captioner": {"tuning_share": 1}}
-_HALVED = ("prior", "drawing", "arae", "alignment")
-
-
-def _graded(data: Path, out: Path) -> Path:
-    return manifests.fewer_generated(manifests.grading(data, out))
-
-
-# Each run's stages, and the manifest that they learn from.
-RUNS = {
-    "fine": ("fine", manifests.pictures),
-    "prior": ("prior", lambda *folders: manifests.fewer_generated(manifests.pictures(*folders))),
-    "drawing": ("drawing", manifests.pictures),
-    "captioner": ("captioner", _graded),
-    "latent": ("features,concepts", _graded),
-    "flag": ("familiarity", _graded),
-    "text": ("arae,alignment", _graded),
+_HALVED = ("segmenter", "features", "prior", "drawing", "arae", "alignment")
+_CAPTIONED_COMPOSITES = 4500
+# Validation images are too few and too unlike the composites to choose an epoch, so each of these runs has one.
+_CAPTIONS = {
+    "data": {"flips": False},  # half of the images are mirrored already
+    "captioner": {
+        "epochs": 1,
+        "min_steps_per_epoch": 3400,
+        "max_steps_per_epoch": 3400,
+        "augmented_copies": 1,
+    },
+    "features": {"epochs": 7, "max_steps_per_epoch": None},
+    "drawing": {"augmented_copies": 0},
 }
 
 
-def first_model() -> Bundle:
-    """Its VQ-GAN is kept. Its captioner and its feature autoencoder are trained further."""
-    first = sc.load("shipped-1").bundle
-    stages = {name: first.stages[name] for name in ("vqgan", "captioner", "features")}
+def trained_codes(data: Path, out: Path) -> sc.Model:
+    manifest = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
+    return sc.train(manifest, out / "codes", stages="vqgan,fine,prior,drawing,arae,alignment")
+
+
+def trained_captions(data: Path, out: Path, codes: sc.Model) -> sc.Model:
     settings = resolve_settings("small")
-    return Bundle(settings, linked(settings, stages), first.seen, NOTICE)
+    stages = {name: codes.bundle.stages[name] for name in ("vqgan", "fine")}
+    start = sc.Model(Bundle(settings, linked(settings, stages), codes.bundle.seen))
+    manifest = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
+    stages = "captioner,features,concepts,familiarity"
+    return sc.train(manifest, out / "captions", config=_CAPTIONS, stages=stages, start_from=start)
 
 
-def with_stages(bundle: Bundle, trained: Bundle, names: list[str]) -> Bundle:
-    seen = {split: sorted({*bundle.seen[split], *trained.seen[split]}) for split in bundle.seen}
-    stages = linked(
-        bundle.settings,
-        {**bundle.stages, **{name: trained.stages[name] for name in names if name in trained.stages}},
+def trained_segmenter(data: Path, out: Path, steps: int = 2400, without: Collection[str] = ()) -> sc.Model:
+    """Its first steps see no real skin, so that the runs `without` some slides can share them."""
+
+    def run(name: str, steps: int, without: Collection[str], start: sc.Model | None) -> sc.Model:
+        manifest = manifests.outlines(data, out / f"{name}-images", steps * 7 // 6, without)
+        schedule = {"epochs": 1, "max_steps_per_epoch": steps, "augmented_copies": 30, "tuning_share": 0.8}
+        return sc.train(
+            manifest, out / name, config={"segmenter": schedule}, stages="segmenter", start_from=start
+        )
+
+    first = run("segmenter-first", 2000, [*sources.SLIDES, *sources.SMALL_SECTIONS], None)
+    return run("-".join(["segmenter", *without]), steps, without, first)
+
+
+def assembled(parts: Sequence[sc.Model], data: Path, out: Path) -> Bundle:
+    """The stages of all, where the later win; with the slides that any learnt from, by name and by scan."""
+    settings, stages = resolve_settings("small"), {}
+    for part in parts:
+        stages |= part.bundle.stages
+    for name in _HALVED:  # to keep the package small
+        stages[name] = replace(
+            stages[name], weights=[array.astype("float16") for array in stages[name].weights]
+        )
+    scans = pd.concat(map(read_table, out.glob("real-321.5/*/manifest.csv")))
+    slides = pd.concat(
+        [sources.generated(data), sources.outlined(data).query("split == 'train'"), sources.textures(data)]
+    )[["slide"]]
+    subjects = subjects_of(pd.concat([slides, scans]).fillna("").assign(patient="", digest="shipped"))
+    seen = {split: sorted(parts[0].bundle.seen[split]) for split in ("train", "validation")}
+    return Bundle(
+        settings, linked(settings, stages), seen, NOTICE, subjects=subjects, framing=framing_of(scans)
     )
-    return replace(bundle, stages=stages, seen=seen)
-
-
-def with_sources(bundle: Bundle, data: Path, out: Path) -> Bundle:
-    """With the slides that any run learnt from, by name and by scan, and the default framing."""
-    tables = manifests.pictures(data, out), manifests.grading(data, out)
-    rows = pd.concat(map(read_table, tables)).query("split != 'test'")
-    scans = pd.concat(map(read_table, out.glob("real/*/manifest.csv")))
-    subjects = subjects_of(pd.concat([rows, scans]).fillna("").assign(patient="", digest="shipped-2"))
-    return replace(bundle, subjects=subjects, framing=framing_of(scans))
-
-
-def cautious(bundle: Bundle) -> Bundle:
-    captioner = bundle.stages["captioner"]
-    captioner = replace(captioner, details={**captioner.details, "cautions": _CAUTIONS})
-    return replace(bundle, stages={**bundle.stages, "captioner": captioner})
-
-
-def compacted(bundle: Bundle) -> Bundle:
-    """With the largest networks stored in half precision, so that the package stays under 25 MB."""
-    stages = {
-        name: replace(stage, weights=[array.astype("float16") for array in stage.weights])
-        for name, stage in bundle.stages.items()
-        if name in _HALVED
-    }
-    return replace(bundle, stages=linked(bundle.settings, {**bundle.stages, **stages}))

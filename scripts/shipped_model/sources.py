@@ -1,102 +1,120 @@
-"""The public images that the shipped model learns from, as tables of image, slide, split and caption."""
+"""The public data that the shipped model learns from, as tables with absolute paths."""
 
-from itertools import product
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from tissues import LAYERS, SIZE, Skin
 
 import skincaption as sc
 from skincaption.slides import PatchSettings
-from skincaption.synthetic import write_patches
+from skincaption.synthetic import tissue
 
-COLUMNS = ["image", "slide", "split", "caption"]
-SIZE = 256
+VOCABULARY = sc.Vocabulary.load()
 SLIDES = ("keloid", "morphea", "fasciitis", "molluscum", "fistula")
+SMALL_SECTIONS = ("skin", "44yr_4x")
 # Steps, in patch widths, that even out the slides' very different lengths.
 _STEPS = {"keloid": 0.6, "morphea": 0.25, "fasciitis": 0.2, "molluscum": 0.15, "fistula": 0.1}
-# Other fields, in microns, each with the factor on those steps.
-_OTHER_FIELDS = {235: 2.0, 400: 2.0}
-_SYNTHETIC_PATCHES = 120
-_CORE_SCALE = 2.2 / 1.256
+# Fields in microns, each with its factor on those steps: normal cells differ in size between laboratories.
+_FIELDS = {321.5: 1, 235: 2, 400: 2}
+# The textures' names for two of the five slides.
+_SAME_SLIDES = {"keloid-scar": "keloid", "hacettepe-com-case-1": "fasciitis"}
+# Parts of benign mucosa that are epithelium throughout: left, top, right, bottom.
+_MUCOSA = {
+    "squamous/benign/hyperplastic_mucosa.jpg": [
+        (1100, 720, 1700, 1050),
+        (2400, 520, 3100, 900),
+        (3200, 460, 4900, 1050),
+        (5200, 620, 6600, 1050),
+    ],
+    "squamous/benign/oral_1.jpg": [(20, 260, 620, 450), (230, 300, 560, 600), (560, 130, 900, 230)],
+    "squamous/benign/oral_2.jpg": [(150, 340, 480, 480), (620, 320, 900, 440)],
+    "textures/surface/granular-cell-tumor-1.jpg": [(700, 170, 1460, 320), (420, 260, 780, 460)],
+    "textures/surface/granular-cell-tumor-2.jpg": [(210, 170, 1020, 450)],
+    "textures/surface/granular-cell-tumor-3.jpg": [(240, 225, 970, 570)],
+}
 
 
-def listed(manifest: Path) -> pd.DataFrame:
-    rows = pd.read_csv(manifest)
-    return rows.assign(image=[str(manifest.resolve().parent / image) for image in rows["image"]])
+def listed(table: Path) -> pd.DataFrame:
+    """With a column for each layer's finding, if it has captions."""
+    rows = pd.read_csv(table, keep_default_na=False)
+    for column in {"image", "mask"} & set(rows):
+        rows[column] = [str((table.parent / name).resolve()) for name in rows[column]]
+    return with_findings(rows) if "caption" in rows else rows
+
+
+def with_findings(rows: pd.DataFrame) -> pd.DataFrame:
+    findings = [VOCABULARY.parse(caption).findings for caption in rows["caption"]]
+    return rows.assign(**{layer: [one.get(layer, "") for one in findings] for layer in LAYERS})
 
 
 def generated(data: Path) -> pd.DataFrame:
-    return listed(data / "iec-generated/manifest.csv")[COLUMNS]
+    """They come in fives that hardly differ, so half of them do."""
+    return listed(data / "iec-generated/manifest.csv")[::2].query("split != 'test'")
+
+
+def outlined(data: Path) -> pd.DataFrame:
+    """The patches with masks. Those of `real-iec` and `fields` are for validation only."""
+    rows = listed(data / "layers/index.csv")
+    captioned = pd.concat([listed(data / name / "manifest.csv") for name in ("iec-generated", "real-skin")])
+    rows["caption"] = rows["image"].map(captioned.set_index("image")["caption"]).fillna("")
+    rows["split"] = np.where(rows["source"].isin(["real-iec", "fields"]), "validation", "train")
+    is_inflamed = (rows["source"] == "oral") & (rows["dermis"] == "inflammation")
+    rows = with_findings(rows)
+    return rows.assign(dermis=rows["dermis"].mask(is_inflamed, "inflammation"))
 
 
 def real_skin(data: Path, out: Path) -> pd.DataFrame:
-    """The five slides, cut densely for training, and the two small sections, for validation."""
-    captioned = listed(data / "real-skin/manifest.csv")
-    tables = [_cut(data, name, out / "real" / name, PatchSettings(step=_STEPS[name])) for name in SLIDES]
-    small = captioned[~captioned["slide"].isin(SLIDES)].assign(split="validation")
-    return pd.concat([*tables, small], ignore_index=True)[COLUMNS]
+    """The five slides, cut densely. A patch takes the caption of the nearest captioned one, if they half overlap."""
+    captioned, tables = listed(data / "real-skin/manifest.csv"), []
+    for name in SLIDES:
+        slide, known = data / f"real-skin/slides/{name}.tiff", captioned[captioned["slide"] == name]
+        for field, spacing in _FIELDS.items():
+            folder, settings = (
+                out / f"real-{field}" / name,
+                PatchSettings(field_um=field, step=_STEPS[name] * spacing),
+            )
+            if not (folder / "manifest.csv").exists():
+                sc.extract_patches(slide, folder, slide.with_suffix(".geojson"), 1.25, settings)
+            cut = listed(folder / "manifest.csv")
+            distances = np.linalg.norm(
+                cut[["x", "y"]].to_numpy()[:, None] - known[["x", "y"]].to_numpy(), axis=-1
+            )
+            cut["caption"] = known["caption"].to_numpy()[distances.argmin(axis=1)]
+            tables.append(cut[distances.min(axis=1) < 0.55 * SIZE])
+    return with_findings(pd.concat(tables, ignore_index=True)).assign(split="train")
 
 
-def rescaled_skin(data: Path, out: Path) -> pd.DataFrame:
-    """The five slides with larger and smaller cells, since normal cells differ in size between laboratories."""
-    tables = [
-        _cut(
-            data,
-            name,
-            out / f"real-{field}" / name,
-            PatchSettings(field_um=field, step=_STEPS[name] * spacing),
-        )
-        for name in SLIDES
-        for field, spacing in _OTHER_FIELDS.items()
+def textures(data: Path) -> pd.DataFrame:
+    """Tumours, infiltrates, stroma, benign mucosa and cores of carcinoma, as `read_textures` takes them."""
+    crops = listed(data / "textures/index.csv").query("kind != 'surface'").assign(box=None)
+    crops = crops.assign(slide=crops["slide"].replace(_SAME_SLIDES))
+    mucosa = [
+        (str(data / name), Path(name).stem.rstrip("-123"), "mucosa", box)
+        for name, boxes in _MUCOSA.items()
+        for box in boxes
     ]
-    return pd.concat(tables, ignore_index=True)[COLUMNS]
+    paths = sorted((data / "squamous/carcinoma").glob("*.jpg"))
+    cores = [(str(path), path.stem.split("_")[0], "carcinoma", None) for path in paths]
+    others = pd.DataFrame(mucosa + cores, columns=["image", "slide", "kind", "box"]).assign(note="")
+    rows = pd.concat([crops, others], ignore_index=True)
+    return rows.assign(is_mostly_stroma=rows["note"].str.contains("mostly stroma|most of the crop|left half"))
 
 
-def _cut(data: Path, name: str, folder: Path, settings: PatchSettings) -> pd.DataFrame:
-    """A new patch takes the caption of the nearest captioned one, if they overlap by about half."""
-    slide, known = (
-        data / f"real-skin/slides/{name}.tiff",
-        listed(data / "real-skin/manifest.csv").query("slide == @name"),
-    )
-    if not (folder / "manifest.csv").exists():
-        sc.extract_patches(slide, folder, slide.with_suffix(".geojson"), 1.25, settings)
-    cut = listed(folder / "manifest.csv")
-    distances = np.linalg.norm(cut[["x", "y"]].to_numpy()[:, None] - known[["x", "y"]].to_numpy(), axis=-1)
-    cut["caption"] = known["caption"].to_numpy()[distances.argmin(axis=1)]
-    return cut[distances.min(axis=1) < 0.55 * SIZE].assign(split="train")
-
-
-def synthetic(out: Path) -> pd.DataFrame:
-    """So that the demo, the notebooks and users' own tests are not flagged."""
-    manifest = write_patches(out / "synthetic", _SYNTHETIC_PATCHES, seed=100, varied=True)
-    return listed(manifest).assign(split="train")[COLUMNS]
-
-
-def cores(data: Path) -> pd.DataFrame:
-    """Cores of carcinoma. Every fifth patient is for validation."""
-    paths = sorted((data / "squamous/carcinoma").resolve().glob("*.jpg"))
-    rows = pd.DataFrame({"image": map(str, paths), "slide": [path.stem.split("_")[0] for path in paths]})
-    return rows.assign(split=np.where(pd.factorize(rows["slide"])[0] % 5 == 0, "validation", "train"))
-
-
-def at_patch_scale(core: Image.Image) -> Image.Image:
-    return core.resize((round(core.width * _CORE_SCALE),) * 2, Image.Resampling.LANCZOS)
-
-
-def squamous_crops(data: Path, out: Path) -> pd.DataFrame:
-    """The middle of each training core, and squares of benign mucosa. They have no captions."""
-    (folder := out / "squamous").mkdir(parents=True, exist_ok=True)
-    rows = []
-    for path, patient in cores(data).query("split == 'train'")[["image", "slide"]].to_numpy():
-        core = at_patch_scale(Image.open(path))
-        rows.append((folder / f"{Path(path).stem}.png", patient, core, *[(core.width - SIZE) // 2] * 2))
-    for path in sorted((data / "squamous/benign").glob("*.jpg")):
-        picture = Image.open(path).convert("RGB")
-        for x, y in product(*(range(0, side - SIZE, SIZE) for side in picture.size)):
-            if (np.asarray(picture.crop((x, y, x + SIZE, y + SIZE)))[..., 1] < 220).mean() > 0.7:
-                rows.append((folder / f"{path.stem}_{x}_{y}.png", path.stem, picture, x, y))
-    for file, _, picture, x, y in rows:
-        picture.crop((x, y, x + SIZE, y + SIZE)).save(file, compress_level=1)
-    return pd.DataFrame([(str(file), slide, "train", "") for file, slide, *_ in rows], columns=COLUMNS)
+def synthetic(number: int, epidermis_um: float | None = None) -> Skin:
+    """So that the demo, the notebooks and users' own tests are read rightly."""
+    rng = np.random.default_rng((100, number))
+    choices = tissue.KERATIN_SHARES, tissue.KERATIN_TYPES, tissue.EPIDERMIS_SHARES, tissue.DERMIS_STATES
+    thickness, keratin, epidermis, dermis = (str(rng.choice(list(names))) for names in choices)
+    thickness = "" if thickness == "thin" and "with" in keratin else thickness
+    anatomy = tissue.Anatomy.draw(thickness, keratin, epidermis, dermis, rng)
+    anatomy = replace(anatomy, epidermis_um=epidermis_um or anatomy.epidermis_um)
+    steps = (np.arange(SIZE) + 0.5) / SIZE
+    across, down = np.meshgrid(steps - 0.5, steps)
+    level, tilt, dome = rng.uniform([0.29, -0.05, -0.05], [0.35, 0.05, 0.15])
+    depth = down - level - tilt * across - dome * across**2
+    painter = tissue.Painter(rng, varied=bool(number % 2))
+    pixels, mask = painter.paint(across * tissue.FIELD_UM, depth * tissue.FIELD_UM, anatomy)
+    findings = {"keratin": f"{thickness} {keratin}".strip(), "epidermis": epidermis, "dermis": dermis}
+    return Skin("synthetic", findings, pixels, mask)

@@ -9,7 +9,7 @@ from skincaption.core.files import PathLike
 _PACKAGE = Path(__file__).parents[1]
 # The latest shipped model. Each earlier one, "shipped-N", is in the folder `shipped_N` beside it.
 SHIPPED = _PACKAGE / "shipped"
-LATEST_SHIPPED = "shipped-2"
+LATEST_SHIPPED = "shipped-3"
 # TensorFlow leaves this folder of a SavedModel to other programs.
 WITHIN_EXPORT = Path("assets.extra/skincaption")
 

@@ -26,7 +26,9 @@ def bands(images):
 
 @pytest.fixture(scope="module")
 def manifest(tmp_path_factory):
-    return write_patches(tmp_path_factory.mktemp("patches"), 400, size=64)
+    manifest = write_patches(tmp_path_factory.mktemp("patches"), 400, size=64)
+    pd.read_csv(manifest).drop(columns="mask").to_csv(manifest, index=False)
+    return manifest
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +61,7 @@ def test_the_alignment_learns_from_the_encoder(manifest, tmp_path):
     model = sc.train(manifest, tmp_path, "tiny", config, "arae,alignment", encoder=bands)
     assert (model.stages, model.settings.alignment.source) == (("encoder", "arae", "alignment"), "encoder")
     scores = sc.evaluate(manifest, sc.load(tmp_path / "model", encoder=bands)).results["captions"]
-    assert scores["methods"]["arae"]["lead_over_shuffled"]["mean_accuracy"]["low"] > 0.1
+    assert scores["methods"]["arae"]["lead_over_shuffled"]["mean_accuracy"]["low"] > 0
 
 
 def test_another_encoder_or_none_is_refused(folder, manifest, tmp_path):

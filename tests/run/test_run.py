@@ -103,6 +103,7 @@ def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, con
         "familiarity",
         "arae",
         "alignment",
+        "segmenter",
     )
     assert not list(run.glob("model/captioner-*"))
     stages = sc.train(micro_manifest, run, "tiny", config, "features").bundle.stages

@@ -51,7 +51,7 @@ def test_bad_masks_are_all_named_before_training(masked, tmp_path):
     Image.new("L", (32, 32), 7).save(masks[1])
     masks[2].unlink()
     with pytest.raises(
-        sc.InputError, match=r"(?s)3 mask.*row 2.*16 x 16.*row 3.*such as 7.*row 4.*Cannot read"
+        sc.InputError, match=r"(?s)3 mask.*row 2.*16 x 16.*row 3.*such as 7.*row 4.*does not exist"
     ):
         sc.train(folder / "manifest.csv", tmp_path / "run", "tiny", stages="segmenter")
 

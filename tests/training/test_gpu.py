@@ -103,10 +103,11 @@ def test_the_other_losses_have_no_product_to_round():
     def measure(one, other):
         pairwise = losses.l1_loss, losses.l2_loss, losses.discriminator_loss, losses.adaptive_weight
         tokens = losses.caption_loss(tf.zeros((3, 32), tf.int32), one[:, 0])
-        return [loss(one, other) for loss in pairwise], losses.generator_loss(one), tokens
+        masks = losses.mask_loss(tf.zeros(one.shape[:3], tf.int32), one)
+        return [loss(one, other) for loss in pairwise], losses.generator_loss(one), tokens, masks
 
     assert both_ways(lambda: measure, tf.constant(IMAGES), tf.constant(NEAR))[2] == 0
-    assert len(losses.__all__) == 9  # a new one needs a test here
+    assert len(losses.__all__) == 10  # a new one needs a test here
 
 
 def vqgan():
