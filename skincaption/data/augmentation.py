@@ -188,7 +188,7 @@ def _recoloured(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Another stain, none, a coloured light, or a dark field."""
     kind, grey = rng.integers(9), np.repeat(image[..., 1:2], 3, axis=2)
     if kind >= 5:
-        return _without_eosin(image, rng, has_saffron=kind >= 7)
+        return _without_eosin(image, rng, has_saffron=bool(kind >= 7))
     if kind == 0:
         return image[..., rng.permutation([[1, 0, 2], [0, 2, 1], [1, 2, 0], [2, 0, 1]])[0]]
     if kind == 1:

@@ -86,7 +86,7 @@ def edited(
 def _layers_of(model: StagedModel, amounts: Mapping[str, float]) -> list[int]:
     """The values in a mask that these concepts are about. One that names no such layer is about them all."""
     definitions = model.stage(Concepts).definitions
-    names = [definitions[name].layer if name in definitions else None for name in amounts if amounts[name]]
+    names = [definitions[name].layer if name in definitions else "" for name in amounts if amounts[name]]
     return [LAYERS[name] for name in names] if set(names) <= set(LAYERS) else [GLASS, *LAYERS.values()]
 
 
