@@ -13,7 +13,9 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 from scipy import ndimage
-from tissues import COLUMNS, DERMIS, EPIDERMIS, GLASS, KERATIN, SIZE, Skin, Texture, density_of, pixels_of
+from tissues import COLUMNS, SIZE, Skin, Texture, density_of, pixels_of
+
+from skincaption.data.masks import DERMIS, EPIDERMIS, GLASS, KERATIN
 
 One = TypeVar("One")
 _ROWS = np.arange(SIZE)[:, None]

@@ -20,6 +20,8 @@ from tissues import (
     read_textures,
 )
 
+from skincaption.data.masks import UNKNOWN
+
 # The captioner and w never see these slides, nor every fifth patient's carcinoma, so that they
 # can be judged on them.
 HELD_OUT = (
@@ -83,7 +85,7 @@ def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin
         pixels = read_pixels(row["image"])
         pixels = pixels_of(density_of(pixels, glass_of(pixels)))
         is_mirrored = mirror_every and number % mirror_every == 0
-        unknown = np.full((SIZE, SIZE), 255, np.uint8)
+        unknown = np.full((SIZE, SIZE), UNKNOWN, np.uint8)
         yield Skin(
             row["slide"],
             {name: row[name] for name in LAYERS},

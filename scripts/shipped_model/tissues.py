@@ -9,8 +9,9 @@ import pandas as pd
 from PIL import Image
 from scipy import ndimage
 
+from skincaption.data.masks import EPIDERMIS, GLASS
+
 SIZE = 256
-GLASS, KERATIN, EPIDERMIS, DERMIS = range(4)
 LAYERS = ("keratin", "epidermis", "dermis")
 BRIGHT = 245.0
 COLUMNS = np.arange(SIZE)
