@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
@@ -80,6 +80,16 @@ def run_each(
                 future.cancel()
 
 
+@contextmanager
+def in_another_process(job: Callable[[], object]) -> Iterator[None]:
+    """Do the job while the block runs. Its notes and its error come when both have ended."""
+    with _Processes(1, threads=1) as process:
+        future = process.submit(_attempt_silently, job)
+        yield
+        if error := _collected(future, job).error:
+            raise InputError(error)
+
+
 def _attempt(job: Callable[[], Result]) -> Outcome[Result]:
     try:
         return Outcome(job())
@@ -113,12 +123,12 @@ def _unforeseen(job: object, error: Exception) -> Outcome[Any]:
 class _Processes(ThreadPoolExecutor):
     """Each process is a pool of its own, because one that dies breaks its pool with all the jobs in it."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, threads: int | None = None) -> None:
         import loky
 
         super().__init__(count)
-        threads = str(max(loky.cpu_count() // count, 1))
-        limits = {name: os.environ.get(name, threads) for name in _THREAD_LIMITS}
+        threads = threads or max(loky.cpu_count() // count, 1)
+        limits = {name: os.environ.get(name, str(threads)) for name in _THREAD_LIMITS}
         self._new_pool = lambda: loky.ProcessPoolExecutor(
             1, initializer=_start_worker, initargs=(os.getpid(),), env=limits
         )

@@ -1,19 +1,23 @@
 """The layers of a slide's patches, outlined and measured. A layer that runs out of a patch is followed in the slide."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import shapely
 from skimage.measure import find_contours
 
+from skincaption.core.batches import batches
 from skincaption.data.masks import LAYERS
 from skincaption.metrics.morphometry import MEASUREMENTS, measure
 from skincaption.model import Model
 from skincaption.slides.patches import cutting
-from skincaption.slides.patches.job import Cut
+from skincaption.slides.patches.chart import Place
+from skincaption.slides.patches.job import Cells, Cut
 from skincaption.slides.patches.placement import Placement
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide, open_slide
@@ -25,27 +29,38 @@ _COARSEST_CELLULAR_MPP = 2.5
 _LEAST_OUTLINED_PX = 30
 
 
-def measured(
-    model: Model, folder: Path, cut: Cut, scan: Path | None
-) -> Iterator[tuple[dict[str, float | None], Outlines]]:
-    """For each patch, its measurements and its outlines. `scan` is the slide's file, if that is at hand."""
-    segmenter, places = model.stage(Segmenter), zip(cut.rows, cut.chart.places, strict=True)
+Measured = tuple[dict[str, float | None], Outlines]
+
+
+@contextmanager
+def measuring(model: Model, folder: Path, cut: Cut, scan: Path | None) -> Iterator[Iterator[Measured]]:
+    """Start on a second thread, and yield each patch's result to come. `scan` is the slide's file, if at hand."""
+    segmenter = model.stage(Segmenter)
+    _ = segmenter.network  # Only one thread may import TensorFlow.
+
+    def of_patch(pixels: np.ndarray, mask: np.ndarray, row: Cells, place: Place) -> Measured:
+        if row.get("upright") == "no":  # a thickness needs the surface on top
+            return dict.fromkeys(MEASUREMENTS), {}
+        outline = Outline(pixels, mask)
+        if beyond:
+            corners = (place.corners + cut.chart.origin_um) / cut.mpp
+            with suppress(_OffTheScanError):
+                outline = segmenter.followed(pixels, mask, partial(beyond.rows, corners, len(pixels)))
+        values = measure(outline.pixels, outline.mask, float(row["field_um"]) / len(pixels))
+        if cut.mpp > _COARSEST_CELLULAR_MPP:
+            values["dermis_cellularity"] = np.nan
+        return {name: _rounded(name, value) for name, value in values.items()}, _rings(outline)
+
+    def of_batch(rows: list[Cells], places: list[Place]) -> list[Measured]:
+        batch = next(model.read([folder / row["image"] for row in rows]))
+        return list(map(of_patch, batch.pixels, batch.masks, rows, places))
+
     with ExitStack() as stack:
         beyond = _Surroundings(stack.enter_context(open_slide(scan, cut.mpp))) if scan else None
-        for batch in model.read([folder / row["image"] for row in cut.rows], "Measuring"):
-            for pixels, mask, (row, place) in zip(batch.pixels, batch.masks, places, strict=False):
-                if row.get("upright") == "no":  # a thickness needs the surface on top
-                    yield dict.fromkeys(MEASUREMENTS), {}
-                    continue
-                outline = Outline(pixels, mask)
-                if beyond:
-                    corners = (place.corners + cut.chart.origin_um) / cut.mpp
-                    with suppress(_OffTheScanError):
-                        outline = segmenter.followed(pixels, mask, partial(beyond.rows, corners, len(pixels)))
-                values = measure(outline.pixels, outline.mask, float(row["field_um"]) / len(pixels))
-                if cut.mpp > _COARSEST_CELLULAR_MPP:
-                    values["dermis_cellularity"] = np.nan
-                yield {name: _rounded(name, value) for name, value in values.items()}, _rings(outline)
+        thread = ThreadPoolExecutor(1)
+        stack.callback(thread.shutdown, cancel_futures=True)
+        columns = (batches(column, model.batch_size) for column in (cut.rows, cut.chart.places))
+        yield chain.from_iterable(thread.map(of_batch, *columns))
 
 
 class _OffTheScanError(Exception):

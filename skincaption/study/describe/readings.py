@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,15 @@ import numpy as np
 from PIL import Image
 
 from skincaption.core import progress
-from skincaption.core.errors import InputError, ModelError
+from skincaption.core.errors import InputError, ModelError, SkinCaptionError
+from skincaption.core.parallel import in_another_process
 from skincaption.data.findings import RowForm, Said
-from skincaption.data.images import data_url
+from skincaption.data.images import Images, data_url
 from skincaption.model import Model, as_model
 from skincaption.slides.patches.chart import Place
 from skincaption.slides.patches.job import Cells, Cut, CutJob, as_cells
 from skincaption.stages.editing import edited
-from skincaption.study.describe.measuring import measured
+from skincaption.study.describe.measuring import Measured, measuring
 from skincaption.study.folder import Patch, Slide, flag_of
 from skincaption.study.lesions import lesion_grading
 from skincaption.study.records import (
@@ -69,26 +70,37 @@ class DescribeJob:
         return str(self.cutting or self.name)
 
     def __call__(self) -> None:
-        if self.cutting:
-            with ThreadPoolExecutor(1) as background:
-                if "tensorflow" not in sys.modules and not Readings.read(self.folder, self.name):
-                    background.submit(_warm_up, self.model.load())
-                self.cutting()
-        if (cut := Cut.read(self.folder, self.name)) is None:
-            raise InputError(
-                f"The patches of {self} are not in {self.folder}. Every worker must share that folder."
-            )
+        cut = self._cut()
         recipe, done = reading_recipe(cut, self.model.fingerprint), Readings.read(self.folder, self.name)
         if done and done.recipe == recipe:
             progress.note(f"{self}: described already.")
         else:
-            done = self._read(cut, recipe)
+            done = None
         if self.model.place is None:
             return
-        if done.measured_in != "slide" and (self.scan or not done.measured_in):
-            self._measure(cut, done)
-        if self.edits and not done.has_edits:
-            self._draw_edits(cut, done)
+        model, measured_in = self.model.load(), "slide" if self.scan else "patches"
+        is_measured = "segmenter" not in model.stages or (done and done.measured_in in ("slide", measured_in))
+        # The layers are measured on a second thread, while the patches are read and edited on this one.
+        with nullcontext(()) if is_measured else measuring(model, self.folder, cut, self.scan) as measured:
+            done = done or self._read(cut, recipe)
+            if self.edits and not done.has_edits:
+                self._draw_edits(cut, done)
+            if not is_measured:
+                self._add_measurements(done, measured, measured_in)
+
+    def _cut(self) -> Cut:
+        is_first = "tensorflow" not in sys.modules and not Readings.read(self.folder, self.name)
+        if self.cutting and is_first and isinstance(self.model.place, Model):
+            # A thread will not do: SciPy fails while another thread is importing JAX, as TensorFlow does.
+            with in_another_process(self.cutting):
+                _warm_up(self.model.place)
+        elif self.cutting:
+            self.cutting()
+        if (cut := Cut.read(self.folder, self.name)) is None:
+            raise InputError(
+                f"The patches of {self} are not in {self.folder}. Every worker must share that folder."
+            )
+        return cut
 
     def _read(self, cut: Cut, recipe: str) -> Readings:
         model, images = self.model.load(), [row["image"] for row in cut.rows]
@@ -104,20 +116,16 @@ class DescribeJob:
         done.write(self.folder)
         return done
 
-    def _measure(self, cut: Cut, done: Readings) -> None:
-        model, stored = self.model.load(), SlidePictures.read(self.folder, self.name)
-        if not stored or "segmenter" not in model.stages:
+    def _add_measurements(self, done: Readings, measured: Iterable[Measured], measured_in: str) -> None:
+        if not (stored := SlidePictures.read(self.folder, self.name)):
             return
-        for row, (values, outlines) in zip(
-            done.rows, measured(model, self.folder, cut, self.scan), strict=True
-        ):
-            done.readings[row["image"]].measurements, stored.pictures[row["image"]].outlines = (
-                values,
-                outlines,
-            )
+        each = progress.track(measured, "Measuring", len(done.rows))
+        for row, (values, outlines) in zip(done.rows, each, strict=True):
+            done.readings[row["image"]].measurements = values
+            stored.pictures[row["image"]].outlines = outlines
             row |= as_cells(**values)
         stored.write(self.folder)
-        done.measured_in = "slide" if self.scan else "patches"
+        done.measured_in = measured_in
         done.write(self.folder)
 
     def _draw_edits(self, cut: Cut, done: Readings) -> None:
@@ -133,12 +141,13 @@ class DescribeJob:
 
 
 def _warm_up(model: Model) -> None:
-    """Load TensorFlow and build the networks. Any fault is met again, and reported, when the patches are read."""
-    next(model.read([Image.new("RGB", (64, 64), "pink")])).captions()
+    """Load TensorFlow and trace the networks. Any fault is met again, and reported, when the patches are read."""
+    with suppress(SkinCaptionError), progress.recording(silently=True):
+        list(read_patches(model, [Image.new("RGB", (64, 64), "pink")]))
 
 
-def read_patches(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Reading, Pictures]]:
-    for batch in model.read(paths, "Describing"):
+def read_patches(model: Model, images: Images) -> Iterator[tuple[Reading, Pictures]]:
+    for batch in model.read(images, "Describing"):
         captions, scores = batch.captions(), batch.scores
         maps = batch.attention(captions) if "captioner" in model.stages else [[]] * len(captions)
         for index, one in enumerate(captions):
