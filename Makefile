@@ -39,7 +39,7 @@ browser: .venv/tools
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable .
-	$(BIN)/python -c "import skincaption.study.describe" 2>/dev/null # compiles what the first run would wait for
+	$(BIN)/python -c "import skincaption.study.describe, skincaption.models" 2>/dev/null # compiles what the first run would wait for
 	touch $@
 
 .venv/tools: .venv/installed

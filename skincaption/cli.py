@@ -249,7 +249,7 @@ Encoder = Annotated[
         help="A frozen encoder in place of the VQ-GAN: hf://OWNER/NAME, or an .npz or .h5 file of features."
     ),
 ]
-_STAGES = "Some of vqgan,fine,captioner,features,concepts,familiarity,prior,drawing,arae,alignment."
+_STAGES = "Some of vqgan,fine,captioner,features,concepts,familiarity,prior,drawing,segmenter,arae,alignment."
 Stages = Annotated[
     str | None,
     typer.Option(help=f"{_STAGES} Default: all but the last two, as far as the preset and the data allow."),

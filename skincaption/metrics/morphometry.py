@@ -47,9 +47,7 @@ def thicknesses(mask: np.ndarray, mpp: float) -> dict[str, float]:
 
 def surface_epidermis(mask: np.ndarray) -> np.ndarray:
     """The epidermis that reaches the surface. An island of it is a gland, a follicle or a nest of tumour."""
-    pieces = ndimage.label(mask == EPIDERMIS)[0]
-    at_surface = pieces[ndimage.maximum_filter(_above_the_skin(mask), 5)]
-    return (pieces > 0) & np.isin(pieces, np.unique(at_surface))
+    return _pieces_at(mask == EPIDERMIS, ndimage.maximum_filter(_above_the_skin(mask), 5))
 
 
 def runs_out(edge: np.ndarray) -> bool:
@@ -69,8 +67,14 @@ def dice(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
 
 def _above_the_skin(mask: np.ndarray) -> np.ndarray:
     """Glass and keratin, without horn cysts and clefts, whose walls are no surface."""
-    pieces = ndimage.label((mask == GLASS) | (mask == KERATIN))[0]
-    return (pieces > 0) & np.isin(pieces, np.unique(pieces[0]))
+    return _pieces_at((mask == GLASS) | (mask == KERATIN), 0)
+
+
+def _pieces_at(region: np.ndarray, where: np.ndarray | int) -> np.ndarray:
+    """The connected parts of a region that reach into a row, or into another region."""
+    pieces, count = ndimage.label(region)
+    is_reached = np.bincount(pieces[where], minlength=count + 1) > 0
+    return region & is_reached.take(pieces)
 
 
 def _smoothed(region: np.ndarray, mpp: float) -> np.ndarray:

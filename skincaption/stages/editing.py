@@ -24,6 +24,7 @@ _OVERSHOOT = 2
 # A place is left alone if its features move by less than the first share of the largest move, and is drawn anew from
 # the second. The largest counts as at least `_CLEAR_MOVE` of their length, so that a small amount changes little.
 _UNCHANGED, _CHANGED, _CLEAR_MOVE = 0.35, 0.6, 0.4
+_LEAST_DENSITY, _LEAST_TISSUE_PX = 0.1, 100
 _GROWS_INTO = {KERATIN: GLASS, EPIDERMIS: DERMIS}
 
 
@@ -109,7 +110,7 @@ def _repainted_within_layers(
 def _repainted(batch: Batch, index: int, moves: np.ndarray, is_open: np.ndarray) -> np.ndarray:
     """Of the places that are open to a move, only those that it changes most pass through the autoencoder, which
     loses detail."""
-    model, own = batch.model, batch.features[index]
+    model, pixels, own = batch.model, batch.pixels[index], batch.features[index]
     latents = batch.w[index] + _OVERSHOOT * np.vstack([0 * moves[:1], moves])
     decoded = np.asarray(model.stage(LatentSpace).features(latents.astype(np.float32)))
     lengths = np.linalg.norm(decoded[1:] - decoded[0], axis=-1) / np.linalg.norm(own, axis=-1).mean()
@@ -117,4 +118,24 @@ def _repainted(batch: Batch, index: int, moves: np.ndarray, is_open: np.ndarray)
     shares = lengths / np.maximum(lengths.max(axis=(1, 2), keepdims=True), _CLEAR_MOVE)
     freedom = np.clip((shares - _UNCHANGED) / (_CHANGED - _UNCHANGED), 0, 1)
     codes = np.asarray(model.stage(VQGAN).quantize(own + (decoded[1:] - own) * freedom[..., None]))
-    return model.stage(Prior).repainted(batch.pixels[index], codes, freedom)
+    return within_own_stain(pixels, model.stage(Prior).repainted(pixels, codes, freedom))
+
+
+def within_own_stain(original: np.ndarray, pictures: np.ndarray) -> np.ndarray:
+    """Pictures whose changes take only colours that the original's two stains can give (Macenko et al. 2009)."""
+    glass = np.maximum(np.percentile(original, 99, axis=(0, 1)), 1)
+    tissue = np.log(glass / np.maximum(original, 1)).reshape(-1, 3)
+    if len(tissue := tissue[tissue.min(axis=1) > _LEAST_DENSITY]) < _LEAST_TISSUE_PX:
+        return pictures
+    plane = np.linalg.svd(tissue, full_matrices=False)[2][:2]
+    plane *= np.sign(plane[0].sum())
+    strengths, sideways = plane @ tissue.T
+    hues = np.percentile(sideways / strengths, (1, 99))
+
+    def projected(image: np.ndarray) -> np.ndarray:
+        strength, aside = np.moveaxis(np.log(glass / np.maximum(image, 1)) @ plane.T, -1, 0)
+        strength = strength.clip(0, strengths.max())
+        aside = aside.clip(hues[0] * strength, hues[1] * strength)
+        return glass * np.exp(-np.stack([strength, aside], axis=-1) @ plane)
+
+    return np.rint(original + projected(pictures) - projected(original)).clip(0, 255).astype(np.uint8)

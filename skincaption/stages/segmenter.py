@@ -100,7 +100,7 @@ class Segmenter(Stage):
             pixels[: side // 2],
             pixels[side // 4 : -side // 4],
         )
-        while runs_out(surface_epidermis(mask)[-1]) and len(mask) < side + _MOST_STEPS_DOWN * step:
+        while _goes_deeper(mask) and len(mask) < side + _MOST_STEPS_DOWN * step:
             rows = read_rows(len(mask) + step - half, half)
             below = np.asarray(self.masks(np.vstack([upper, rows])[None]))[0]
             pixels, mask = np.vstack([pixels, rows[-step:]]), np.vstack([mask, below[-step:]])
@@ -110,6 +110,11 @@ class Segmenter(Stage):
             above = np.asarray(self.masks(np.vstack([rows, middle])[None]))[0]
             pixels, mask = np.vstack([rows[:step], pixels]), np.vstack([above[:step], mask])
         return Outline(pixels, mask, first)
+
+
+def _goes_deeper(mask: np.ndarray) -> bool:
+    """The first test is far quicker, and settles most patches."""
+    return runs_out(mask[-1] == EPIDERMIS) and runs_out(surface_epidermis(mask)[-1])
 
 
 def read_masks(rows: pd.DataFrame, size: int) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError, ModelError, SkinCaptionError
@@ -81,7 +82,11 @@ class DescribeJob:
         model, measured_in = self.model.load(), "slide" if self.scan else "patches"
         is_measured = "segmenter" not in model.stages or (done and done.measured_in in ("slide", measured_in))
         # The layers are measured on a second thread, while the patches are read and edited on this one.
-        with nullcontext(()) if is_measured else measuring(model, self.folder, cut, self.scan) as measured:
+        # Between its small products, further threads of BLAS would only spin.
+        with (
+            threadpool_limits(1, "blas"),
+            nullcontext(()) if is_measured else measuring(model, self.folder, cut, self.scan) as measured,
+        ):
             done = done or self._read(cut, recipe)
             if self.edits and not done.has_edits:
                 self._draw_edits(cut, done)
