@@ -16,7 +16,7 @@ from scipy import stats
 import skincaption as sc
 from skincaption.data.tables import read_caption_lines
 from skincaption.synthetic import write_patches
-from skincaption.text.tokens import END, PADDING, UNKNOWN
+from skincaption.text import END, PADDING, UNKNOWN
 
 SMALL = {"length": 15, "min_count": 5, "batch_size": 64, "epochs": 10, "word_swap": 0.3}
 # Chosen on a held-out tenth of the training file. A stronger pull of the critic undoes the copying.

@@ -19,7 +19,7 @@ _HOMES = {
     "Tokenizer": "text.tokenizer",
     "TrainingError": "core.errors",
     "Vocabulary": "text.vocabulary",
-    "check": "run.check",
+    "check": "run.train",
     "crossval": "study.crossval",
     "demo": "study.demo",
     "describe": "study.describe",
@@ -40,8 +40,8 @@ if TYPE_CHECKING:
     from skincaption.core.errors import TrainingError as TrainingError
     from skincaption.model import Model as Model
     from skincaption.model import load as load
-    from skincaption.run.check import check as check
     from skincaption.run.export import export as export
+    from skincaption.run.train import check as check
     from skincaption.run.train import train as train
     from skincaption.stages.arae import TextSpace as TextSpace
     from skincaption.stages.captioner import Caption as Caption

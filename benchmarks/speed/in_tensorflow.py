@@ -14,7 +14,7 @@ from skincaption.layers._backend import in_graph
 from skincaption.layers.normalization import GroupNorm
 from skincaption.models import VQVAE, CaptionTransformer, PatchGAN
 from skincaption.synthetic import draw_patch
-from skincaption.text.tokens import END, PADDING, START
+from skincaption.text import END, PADDING, START
 from skincaption.training import VQGANTrainer
 
 # About the length of a skin caption, and the batch that `Model.caption` gives the transformer.

@@ -4,7 +4,7 @@ import numpy as np
 from keras import ops
 
 from skincaption.layers._backend import Tensor, register
-from skincaption.text.tokens import PADDING
+from skincaption.text import PADDING
 
 
 def per_example(values: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from skincaption.data.images import ImageLike, read_image
 from skincaption.metrics.captions import imageclef_bleu
-from skincaption.text.tokens import UNKNOWN
+from skincaption.text import UNKNOWN
 
 _THUMBNAIL, _STRENGTH = 16, 0.1
 _CONTEXT = 3

@@ -10,7 +10,7 @@ from skincaption.core.errors import InputError
 from skincaption.layers._backend import Shape, Tensor, build_chain, register, through
 from skincaption.layers.normalization import unit_length
 from skincaption.models.network import Network
-from skincaption.text.tokens import END, PADDING, START
+from skincaption.text import END, PADDING, START
 
 _OWN_OUTPUT_SHARE, _TIED_GAIN = 0.25, 2.0
 # Of the stack: these keep a word's trace in the range where an LSTM is nearly linear, and make up for its fading.

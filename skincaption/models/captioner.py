@@ -15,7 +15,7 @@ from skincaption.layers.convolution import fold_blocks
 from skincaption.layers.quantizer import as_codes
 from skincaption.layers.transformer import KeysValues
 from skincaption.models.network import Network
-from skincaption.text.tokens import END, PADDING, START
+from skincaption.text import END, PADDING, START
 
 _IMPOSSIBLE = -1e9
 

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from skincaption.layers._backend import Tensor
-from skincaption.text.tokens import PADDING, START
+from skincaption.text import PADDING, START
 
 FREE = -1
 

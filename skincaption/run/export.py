@@ -26,8 +26,8 @@ from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.vqgan import VQGAN, finest_codes
 from skincaption.store.bundle import write_bundle
 from skincaption.store.locations import WITHIN_EXPORT
+from skincaption.text import END
 from skincaption.text.tokenizer import SPACING
-from skincaption.text.tokens import END
 
 Endpoint = tuple[Callable[[Tensor], Tensor], tf.TensorSpec]
 _IMAGES = tf.TensorSpec((None, None, None, 3), tf.uint8, "images")

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from skincaption.metrics.pixels import BANDS, SCALES
 from skincaption.slides.epidermis import judge, strips
-from skincaption.slides.patches.presence import CELL, DARKEST_GLASS, MARGIN, SIDE
+from skincaption.slides.epidermis.judge import CELL_PX, DARKEST_GLASS, PATCH_MARGIN, PATCH_SIDE
 from skincaption.stages.familiarity import (
     FLAGS,
     NO_EPIDERMIS,
@@ -88,16 +88,16 @@ def _statistics(images: Tensor) -> Tensor:
 
 
 def epidermis_probabilities(images: Tensor) -> Tensor:
-    """`presence._probability`."""
-    patches = tf.cast(fitted(images, SIDE, "keyscubic"), tf.float32)
-    ranked = tf.sort(tf.reshape(patches[:, ::2, ::2], (-1, (SIDE // 2) ** 2, 3)), axis=1)
+    """`judge._patch_probability`."""
+    patches = tf.cast(fitted(images, PATCH_SIDE, "keyscubic"), tf.float32)
+    ranked = tf.sort(tf.reshape(patches[:, ::2, ::2], (-1, (PATCH_SIDE // 2) ** 2, 3)), axis=1)
     rank, share = divmod(0.99 * (ranked.shape[1] - 1), 1)
     below, above = ranked[:, int(rank)], ranked[:, int(rank) + 1]
     glass = tf.maximum(below + share * (above - below), DARKEST_GLASS)[:, None, None]
-    margin = tf.tile(tf.floor(glass), (1, MARGIN, SIDE, 1))
-    strip = tf.concat([margin, patches, patches[:, : -MARGIN - 1 : -1]], 1)
+    margin = tf.tile(tf.floor(glass), (1, PATCH_MARGIN, PATCH_SIDE, 1))
+    strip = tf.concat([margin, patches, patches[:, : -PATCH_MARGIN - 1 : -1]], 1)
     odds = tf.concat([_log_odds(way, glass) for way in (strip, strip[:, :, ::-1])], axis=2)
-    inside = odds[:, MARGIN // CELL : -MARGIN // CELL]
+    inside = odds[:, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
     return tf.reduce_mean(tf.sigmoid(tf.reduce_logsumexp(inside, axis=1)), axis=1)
 
 
@@ -123,7 +123,7 @@ def _judged_features(strip: Tensor, glass: Tensor) -> Tensor:
     density = tf.nn.relu(tf.math.log(glass) - tf.gather(judge.LOGARITHMS, tf.cast(strip, tf.int32)))
     upper = tf.nn.avg_pool2d(density, 4, 4, "VALID")[:, :depth]
     is_tissue = tf.minimum(upper[..., 1:2] / 0.15, 1) ** 2
-    window = ndimage.uniform_filter1d(np.eye(SIDE // 4, dtype=np.float32), width, axis=0)
+    window = ndimage.uniform_filter1d(np.eye(PATCH_SIDE // 4, dtype=np.float32), width, axis=0)
     totals = tf.matmul(window, tf.reduce_sum(tf.concat([upper * is_tissue, is_tissue], -1), axis=1))
     usual = totals[..., :3] / tf.maximum(totals[..., 3:], 1e-3)
     usual = tf.maximum(usual, tf.maximum(0.25 * usual[..., 1:2], judge.FAINTEST_STAIN))

@@ -18,8 +18,7 @@ from skincaption.run.plan import Plan, plan, refuse_missing_parents, stages_to
 from skincaption.run.request import Request
 from skincaption.stages import KINDS, STAGES, StagedModel, ancestors, lineage
 from skincaption.stages.job import Job, RunData
-from skincaption.store.bundle import SEEN_DIGITS, Bundle, write_bundle
-from skincaption.store.subjects import subjects_of
+from skincaption.store.bundle import SEEN_DIGITS, Bundle, subjects_of, write_bundle
 from skincaption.training.workers import LOST_WORKER, Workers, announce, default_strategy
 
 

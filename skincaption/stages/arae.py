@@ -16,8 +16,8 @@ from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.stages.captioner import Caption, teacher_forced_accuracy
 from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
+from skincaption.text import END
 from skincaption.text.tokenizer import WordTokenizer
-from skincaption.text.tokens import END
 
 if TYPE_CHECKING:
     import keras

@@ -20,8 +20,8 @@ from skincaption.settings.config import Settings
 from skincaption.stages.image_features import image_features
 from skincaption.stages.sparing import Sentence, Spared, training_sentences
 from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
+from skincaption.text import PADDING, UNKNOWN
 from skincaption.text.tokenizer import Tokenizer, padded, whole_tokens
-from skincaption.text.tokens import PADDING, UNKNOWN
 from skincaption.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

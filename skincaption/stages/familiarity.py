@@ -13,7 +13,7 @@ from scipy.special import softmax
 from skincaption.core import progress
 from skincaption.data.augmentation import FAULTS, with_fault
 from skincaption.metrics.pixels import colour_and_texture
-from skincaption.slides.patches.presence import shows_epidermis
+from skincaption.slides.epidermis.judge import shows_epidermis
 from skincaption.stages.stage import Stage
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from skincaption.core.errors import ModelError
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.store.bundle import StoredStage
-from skincaption.text.tokens import END
+from skincaption.text import END
 from skincaption.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:

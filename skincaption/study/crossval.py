@@ -19,11 +19,11 @@ from skincaption.core.errors import InputError
 from skincaption.core.files import PathLike
 from skincaption.data.manifest import Manifest
 from skincaption.model import Model
-from skincaption.run.check import check_with
 from skincaption.run.folder import RunFolder
 from skincaption.run.plan import announce
 from skincaption.run.request import Request, read_request
 from skincaption.run.runner import Runner
+from skincaption.run.train import check_with
 from skincaption.stages import STAGES, ancestors
 from skincaption.stages.encoders import EncoderLike
 from skincaption.store.bundle import seen_by

@@ -15,7 +15,7 @@ from skincaption.data.manifest import Manifest
 from skincaption.model import Model, as_model
 from skincaption.report.maps import LEAST_POINTS, LatentMap, spread_out
 from skincaption.report.style import save
-from skincaption.run.check import check_with
+from skincaption.run.train import check_with
 from skincaption.stages.batch import Batch
 from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
 from skincaption.stages.editing import edited

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from skincaption.text.tokens import END, PADDING, START, UNKNOWN
+from skincaption.text import END, PADDING, START, UNKNOWN
 
 _RESERVED = ("[PAD]", "[UNK]", "[START]", "[END]")
 # Hyphenated words and decimals stay whole: splitting them costs ImageCLEF score.

@@ -12,7 +12,7 @@ from skincaption.core.batches import map_batches
 from skincaption.layers._backend import Tensor, gather_over_replicas, in_graph, register
 from skincaption.losses import caption_loss
 from skincaption.models import ARAE, ImageToTextCode
-from skincaption.text.tokens import END, PADDING, UNKNOWN
+from skincaption.text import END, PADDING, UNKNOWN
 from skincaption.training.trainer import (
     Trainer,
     apply_whole,

@@ -5,7 +5,7 @@ import tensorflow as tf
 from skincaption.layers._backend import Tensor, register
 from skincaption.losses import caption_loss
 from skincaption.models import CaptionTransformer
-from skincaption.text.tokens import PADDING, UNKNOWN
+from skincaption.text import PADDING, UNKNOWN
 from skincaption.training.trainer import Trainer, dense, token_count
 
 

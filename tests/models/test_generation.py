@@ -9,7 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from skincaption.models import ARAE, CaptionTransformer
 from skincaption.models.sentences import FREE, choose_sentences, sentence_trees
-from skincaption.text.tokens import END, PADDING, START
+from skincaption.text import END, PADDING, START
 
 CODES = np.random.default_rng(0).integers(0, 8, (5, 4, 4), "int32")
 

@@ -13,7 +13,7 @@ import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.run import export, exported_pixels
 from skincaption.settings.config import resolve_settings
-from skincaption.slides.patches import presence
+from skincaption.slides.epidermis import judge
 from skincaption.stages.familiarity import Familiarity
 from skincaption.synthetic import draw_patch
 from skincaption.text.tokenizer import Tokenizer
@@ -108,7 +108,7 @@ def test_the_flag_is_the_library_s_on_real_skin_and_on_radiology(name, shared):
     assert list(exported_pixels.flags(stage, tf.constant(images)).numpy().astype(str)) == flags
     assert {"", "not upright"} < set(flags)
     assert ("no epidermis" in flags) == stage.record.needs_epidermis
-    probabilities = [*map(presence._probability, images)]
+    probabilities = [*map(judge._patch_probability, images)]
     np.testing.assert_allclose(exported_pixels.epidermis_probabilities(images), probabilities, atol=0.01)
 
 

@@ -1,5 +1,5 @@
+from skincaption.text import END, PADDING, START, UNKNOWN
 from skincaption.text.tokenizer import Tokenizer, WordTokenizer
-from skincaption.text.tokens import END, PADDING, START, UNKNOWN
 
 TEXTS = ["Full-thickness dysplasia, 2.5 mm (left). It's not eroded.", "Thin keratosis."]
 

@@ -1,8 +1,9 @@
-"""Reading what was drawn in QuPath, ImageScope or ASAP. Coordinates are the file's own pixels."""
+"""Reading what was drawn in QuPath, ImageScope or ASAP, and writing lines. Coordinates are the file's own pixels."""
 
+import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ _MAX_COORDINATE = 1e8
 _EPIDERMIS = re.compile(r"(epiderm|(epi|iec)(?![a-z]))", re.IGNORECASE)
 _KERATIN = re.compile(r"(keratin|ker)(?![a-z])", re.IGNORECASE)
 _IMAGESCOPE_FREEHAND, _IMAGESCOPE_RECTANGLE = "0", "1"
+# QuPath refuses a whole file in which a classification has no colour.
+_CLASSIFICATION = {"name": "Epidermis", "color": [0, 230, 80]}
 
 
 @dataclass(frozen=True)
@@ -210,3 +213,37 @@ def _freehand(points: np.ndarray, is_rectangle: bool) -> Iterator[BaseGeometry]:
         if is_rectangle or is_last_side or gap <= 0.1 * along[-1]:
             return _geometry("Polygon", [points])
     return _geometry("LineString", points)
+
+
+def lines_geojson(lines: Sequence[curves.Line], mpp: float, offset: np.ndarray) -> str:
+    """The text of a FeatureCollection, in level-0 pixels of `mpp` microns, less `offset` (x, y)."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {
+                "type": "LineString",
+                "coordinates": np.round(line.vertices / mpp - offset, 2).tolist(),
+            },
+            "properties": {
+                "objectType": "annotation",
+                "classification": _CLASSIFICATION,
+                "measurements": {"Section": line.section, "Confidence": round(line.confidence, 2)},
+            },
+        }
+        for line in lines
+    ]
+    collection = {"type": "FeatureCollection", "features": features, "checksum": _checksum(features)}
+    return json.dumps(collection) + "\n"
+
+
+def is_as_written(content: bytes) -> bool:
+    """Whether `content` is what `lines_geojson` gave, with no edits."""
+    try:
+        collection = json.loads(content)
+        return collection["checksum"] == _checksum(collection["features"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return False
+
+
+def _checksum(features: Any) -> str:
+    return hashlib.sha256(json.dumps(features).encode()).hexdigest()[:16]

@@ -30,6 +30,12 @@ FAINTEST_STAIN = 0.06
 LOGARITHMS = np.log(np.maximum(np.arange(256), 12), dtype=np.float32)
 
 Maps = TypeVar("Maps")
+# The default field at the judge's scale.
+PATCH_SIDE = 128
+PATCH_MARGIN = round(BLOCK_UM / strips.MPP)
+CELL_PX = round(CELL_UM / strips.MPP)
+# Under thick keratin, a patch may show no glass.
+DARKEST_GLASS = 225
 
 
 def network(
@@ -173,3 +179,21 @@ def _glass(strip: np.ndarray, nearest: np.ndarray) -> np.ndarray:
     green = np.asarray(Image.fromarray(strip[..., 1]).reduce(strips.PIXELS_PER_POINT))
     brightest = ndimage.median_filter(np.where(green < 254, green, 0).max(axis=0), 31)
     return nearest * np.clip(0.98 * brightest / nearest[:, 1], 1, 1.3)[:, None]
+
+
+def shows_epidermis(pixels: np.ndarray) -> np.ndarray:
+    """For each upright uint8 patch (count, size, size, 3) of the default field, whether it shows an epidermis."""
+    return np.array([_patch_probability(patch) >= 0.5 for patch in pixels], bool)
+
+
+def _patch_probability(patch: np.ndarray) -> float:
+    """The judge's mean over the patch's width, and over its mirror image."""
+    patch = np.asarray(Image.fromarray(patch).resize((PATCH_SIDE, PATCH_SIDE), Image.Resampling.BICUBIC))
+    glass = np.maximum(np.percentile(patch[::2, ::2], 99, axis=(0, 1)), DARKEST_GLASS)
+    # The judge has learnt from strips that begin in glass and go deeper than a patch.
+    strip = np.vstack(
+        [np.full((PATCH_MARGIN, PATCH_SIDE, 3), glass, np.uint8), patch, patch[: -PATCH_MARGIN - 1 : -1]]
+    )
+    odds = np.vstack([log_odds(way, glass) for way in (strip, strip[:, ::-1])])
+    inside = odds[:, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
+    return float(special.expit(special.logsumexp(inside, axis=1)).mean())

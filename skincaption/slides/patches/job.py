@@ -16,7 +16,7 @@ from pydantic import BaseModel, ValidationError
 from skincaption import __version__
 from skincaption.core import files, progress
 from skincaption.core.errors import InputError
-from skincaption.slides.epidermis.geojson import is_as_written, lines_geojson
+from skincaption.slides.epidermis.annotations import is_as_written, lines_geojson
 from skincaption.slides.epidermis.locate import geojson_offset
 from skincaption.slides.patches.chart import (
     SlideChart,

@@ -17,7 +17,7 @@ from skincaption.core.parallel import check_workers
 from skincaption.data.splits import id_key
 from skincaption.model import Model, load
 from skincaption.settings.schema import validated
-from skincaption.slides.epidermis.geojson import is_as_written
+from skincaption.slides.epidermis.annotations import is_as_written
 from skincaption.slides.patches.cohort import as_paths, read_cohort
 from skincaption.slides.reading.reader import fingerprint
 from skincaption.slides.settings import PatchSettings

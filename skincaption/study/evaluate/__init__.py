@@ -15,8 +15,12 @@ from skincaption.data.tables import write_table
 from skincaption.metrics.agreement import between_raters, binary_scores
 from skincaption.model import Model, as_model
 from skincaption.stages.concepts import NEITHER, Concepts, concept_classes
-from skincaption.study.evaluate.images import FeatureNetwork, evaluate_generated, evaluate_images
-from skincaption.study.evaluate.layers import evaluate_layers
+from skincaption.study.evaluate.images import (
+    FeatureNetwork,
+    evaluate_generated,
+    evaluate_images,
+    evaluate_layers,
+)
 from skincaption.study.evaluate.predictions import (
     Predictions,
     add_baselines,

@@ -11,9 +11,8 @@ from skincaption.data.manifest import Manifest, framing_warnings
 from skincaption.data.splits import SPLITS, split_name
 from skincaption.metrics.agreement import FEWEST_GROUPS
 from skincaption.model import Model
-from skincaption.run.check import check_with
-from skincaption.store.bundle import Bundle, seen_by
-from skincaption.store.subjects import subjects_of
+from skincaption.run.train import check_with
+from skincaption.store.bundle import Bundle, seen_by, subjects_of
 
 _SAME_IDS = "if they only share ids with its training slides or patients, pass --include-seen"
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from skincaption.slides.epidermis.annotations import is_as_written, lines_geojson
 from skincaption.slides.epidermis.curves import Line
-from skincaption.slides.epidermis.geojson import is_as_written, lines_geojson
 
 LINE = Line(np.array([[20.0, 40], [220, 60]]), np.zeros(2), section=2, confidences=np.array([0.5, 1]))
 

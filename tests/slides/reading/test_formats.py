@@ -13,8 +13,8 @@ from PIL import Image, ImageCms
 
 from skincaption.core.errors import InputError
 from skincaption.data.images import read_image
+from skincaption.slides.patches.cohort import slide_files
 from skincaption.slides.reading.reader import open_slide
-from skincaption.slides.reading.slide_files import slide_files
 from skincaption.slides.reading.tiff import Level, downsamples
 
 PICTURE = Image.fromarray(np.random.default_rng(0).integers(120, 240, (5, 7, 3), np.uint8)).resize((280, 200))

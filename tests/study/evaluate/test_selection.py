@@ -8,8 +8,7 @@ import pytest
 import skincaption as sc
 from skincaption.data.manifest import read_manifest
 from skincaption.settings.config import Settings
-from skincaption.store.bundle import Bundle
-from skincaption.store.subjects import subjects_of
+from skincaption.store.bundle import Bundle, subjects_of
 from skincaption.study.evaluate.selection import cautions, select
 
 TRAINED = pd.DataFrame(

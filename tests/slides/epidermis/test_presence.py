@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from skincaption.slides.patches.presence import shows_epidermis
+from skincaption.slides.epidermis.judge import shows_epidermis
 from skincaption.synthetic import draw_patch
 
 
