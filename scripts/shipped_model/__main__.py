@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from runs import assembled, trained_captions, trained_codes, trained_segmenter
+from runs import assembled, trained_parts, trained_segmenter
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
@@ -12,9 +12,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the public data")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--keep-codes", metavar="MODEL", help="take its VQ-GAN, fine codes, priors and ARAE")
+    parser.add_argument("--keep-codes", metavar="MODEL", help="take its VQ-GAN, fine codes, prior and ARAE")
     arguments = parser.parse_args()
     data, out = arguments.data.resolve(), arguments.out.resolve()
-    codes = sc.load(arguments.keep_codes) if arguments.keep_codes else trained_codes(data, out)
-    parts = codes, trained_captions(data, out, codes), trained_segmenter(data, out)
+    codes = sc.load(arguments.keep_codes) if arguments.keep_codes else None
+    parts = trained_parts(data, out, trained_segmenter(data, out), codes)
     write_bundle(assembled(parts, data, out), out / "model")

@@ -221,7 +221,9 @@ class Composer:
         if self._rng.random() < 0.6:
             return texture
         factor = self._rng.uniform(least, most)
-        return np.dstack([ndimage.zoom(one, factor, order=2) for one in texture[:200, :200].transpose(2, 0, 1)])
+        return np.dstack(
+            [ndimage.zoom(one, factor, order=2) for one in texture[:200, :200].transpose(2, 0, 1)]
+        )
 
     def _dermis(self, made: Composite, host: Skin, finding: str) -> np.ndarray:
         rng = self._rng

@@ -1,16 +1,16 @@
 """What each stage of the shipped model learns from. Each manifest is written once, so that a run can resume."""
 
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import sources
-from composites import Composer
+from composites import Composer, as_measured
 from PIL import Image
 from tissues import (
     LAYERS,
-    SIZE,
     Skin,
     density_of,
     glass_of,
@@ -20,7 +20,9 @@ from tissues import (
     read_textures,
 )
 
-from skincaption.data.masks import UNKNOWN
+import skincaption as sc
+from skincaption.data.masks import EPIDERMIS
+from skincaption.stages.image_features import in_standard_stain
 
 # The captioner and w never see these slides, nor every fifth patient's carcinoma, so that they
 # can be judged on them.
@@ -46,28 +48,42 @@ def outlines(data: Path, folder: Path, count: int, without: Collection[str] = ()
     return _written(folder, training(), read_skins(rows[rows["split"] == "validation"]))
 
 
-def captions(data: Path, folder: Path, count: int) -> Path:
-    """For all other stages: `count` composites, real and generated patches, and synthetic skin."""
+def captions(data: Path, folder: Path, count: int, segmenter: sc.Model) -> Path:
+    """For the captioner: `count` composites, real and generated patches, and synthetic skin."""
     generated, sections = sources.generated(data), sources.listed(data / "real-skin/manifest.csv")
-    validation = pd.concat(
-        [
-            generated[generated["split"] == "validation"],
-            sections[sections["slide"].isin(sources.SMALL_SECTIONS)],
-        ]
-    )
+    is_small = sections["slide"].isin(sources.SMALL_SECTIONS)
+    validation = pd.concat([generated[generated["split"] == "validation"], sections[is_small]])
 
     def training() -> Iterator[Skin]:
-        rows = sources.outlined(data).query("split == 'train' and source != 'oral'")
-        skins = read_skins(rows[~rows["slide"].isin([*HELD_OUT, *validation["slide"]])])
+        rows = sources.real_skin(data, folder.parent)
+        rows = rows[~rows["slide"].isin(HELD_OUT)]
+        real = _outlined(rows, segmenter)
+        made = _outlined(generated[generated["split"] == "train"], segmenter)
+        hosts = [skin for skin, field in zip(real, rows["field_um"], strict=True) if field > 200] + made
+        hosts = [skin for skin in hosts if (skin.mask == EPIDERMIS).mean() > 0.04]
         patients = sources.textures(data).query("kind == 'carcinoma'")["slide"].unique()
-        yield from _composites(data, skins, [*HELD_OUT, *patients[::5]], count, generated_share=0.35)
-        real = sources.real_skin(data, folder.parent)
-        yield from _plain(real[~real["slide"].isin(HELD_OUT)], mirror_every=2)
-        for mirror_every in (2, 3, 1):
-            yield from _plain(generated[generated["split"] == "train"], mirror_every)
-        yield from map(sources.synthetic, range(count // 30))
+        yield from _composites(data, hosts, [*HELD_OUT, *patients[::5]], count, generated_share=0.3)
+        measured = [replace(skin, findings=as_measured(skin.findings, skin.mask)) for skin in real]
+        for number, skin in enumerate(2 * measured + 5 * made):
+            yield _mirrored(skin) if number % 2 else skin
+        yield from map(sources.synthetic, range(count // 40))
 
-    return _written(folder, training(), _plain(validation))
+    return _written(folder, training(), _outlined(validation, segmenter))
+
+
+def pictures(captioned: Path, folder: Path, count: int) -> Path:
+    """For the stages that draw: the captioner's patches and `count` of its composites, all in one real stain."""
+    rows = sources.listed(captioned).query("slide != 'synthetic'")
+    is_composite = rows["slide"] == "composite"
+    rows = pd.concat([rows[is_composite][:count], rows[~is_composite]])
+
+    def restained(split: str) -> Iterator[Skin]:
+        for skin in read_skins(rows[rows["split"] == split]):
+            yield replace(
+                skin, pixels=pixels_of(density_of(np.asarray(in_standard_stain(skin.pixels[None]))[0]))
+            )
+
+    return _written(folder, restained("train"), restained("validation"))
 
 
 def _composites(
@@ -79,19 +95,22 @@ def _composites(
         yield Skin("composite", made.findings, made.pixels, made.mask)
 
 
-def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin]:
+def _outlined(rows: pd.DataFrame, segmenter: sc.Model) -> list[Skin]:
     """In the colours of H&E: many generated images are tinted green, and the tint goes with their lesions."""
-    for number, row in enumerate(rows.to_dict("records")):
-        pixels = read_pixels(row["image"])
-        pixels = pixels_of(density_of(pixels, glass_of(pixels)))
-        is_mirrored = mirror_every and number % mirror_every == 0
-        unknown = np.full((SIZE, SIZE), UNKNOWN, np.uint8)
-        yield Skin(
+    images = [read_pixels(path) for path in rows["image"]]
+    return [
+        Skin(
             row["slide"],
             {name: row[name] for name in LAYERS},
-            pixels[:, ::-1] if is_mirrored else pixels,
-            unknown,
+            pixels_of(density_of(one, glass_of(one))),
+            mask,
         )
+        for row, one, mask in zip(rows.to_dict("records"), images, segmenter.segment(images), strict=True)
+    ]
+
+
+def _mirrored(skin: Skin) -> Skin:
+    return replace(skin, pixels=skin.pixels[:, ::-1], mask=skin.mask[:, ::-1])
 
 
 def _evenly(skins: list[Skin], count: int) -> list[Skin]:

@@ -13,41 +13,49 @@ from skincaption.data.manifest import framing_of
 from skincaption.data.tables import read_table
 from skincaption.settings.config import resolve_settings
 from skincaption.stages import linked
-from skincaption.store.bundle import Bundle
-from skincaption.store.subjects import subjects_of
+from skincaption.store.bundle import Bundle, subjects_of
 
 NOTICE = (
     "Trained on generated images, real benign skin and grafts of other tissue, with model-labelled captions and "
     "masks, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
 _HALVED = ("segmenter", "features", "prior", "drawing", "arae", "alignment")
-_CAPTIONED_COMPOSITES = 4500
-# Validation images are too few and too unlike the composites to choose an epoch, so each of these runs has one.
-_CAPTIONS = {
+_CAPTIONED_COMPOSITES, _DRAWN_COMPOSITES = 14000, 3000
+# Validation images are too few and too unlike the composites to choose an epoch, so most of these runs have one.
+_SCHEDULES = {
     "data": {"flips": False},  # half of the images are mirrored already
     "captioner": {
         "epochs": 1,
-        "min_steps_per_epoch": 3400,
-        "max_steps_per_epoch": 3400,
+        "min_steps_per_epoch": 10000,
+        "max_steps_per_epoch": 10000,
         "augmented_copies": 1,
     },
-    "features": {"epochs": 7, "max_steps_per_epoch": None},
-    "drawing": {"augmented_copies": 0},
+    "features": {"epochs": 4, "max_steps_per_epoch": None},
+    "drawing": {"epochs": 8, "max_steps_per_epoch": None, "augmented_copies": 0},
 }
 
 
-def trained_codes(data: Path, out: Path) -> sc.Model:
-    manifest = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
-    return sc.train(manifest, out / "codes", stages="vqgan,fine,prior,drawing,arae,alignment")
+def trained_codes(pictures: Path, out: Path) -> sc.Model:
+    return sc.train(pictures, out / "codes", stages="vqgan,fine,prior,arae,alignment")
 
 
-def trained_captions(data: Path, out: Path, codes: sc.Model) -> sc.Model:
+def trained_on_codes(manifest: Path, out: Path, codes: sc.Model, stages: str) -> sc.Model:
     settings = resolve_settings("small")
-    stages = {name: codes.bundle.stages[name] for name in ("vqgan", "fine")}
-    start = sc.Model(Bundle(settings, linked(settings, stages), codes.bundle.seen))
-    manifest = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
-    stages = "captioner,features,concepts,familiarity"
-    return sc.train(manifest, out / "captions", config=_CAPTIONS, stages=stages, start_from=start)
+    kept = {name: codes.bundle.stages[name] for name in ("vqgan", "fine")}
+    start = sc.Model(Bundle(settings, linked(settings, kept), codes.bundle.seen))
+    return sc.train(manifest, out, config=_SCHEDULES, stages=stages, start_from=start)
+
+
+def trained_parts(data: Path, out: Path, segmenter: sc.Model, codes: sc.Model | None) -> list[sc.Model]:
+    captioned = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES, segmenter)
+    pictures = manifests.pictures(captioned, out / "restained", _DRAWN_COMPOSITES)
+    codes = codes or trained_codes(pictures, out)
+    return [
+        codes,
+        trained_on_codes(captioned, out / "captions", codes, "captioner,features,concepts,familiarity"),
+        trained_on_codes(pictures, out / "drawing", codes, "drawing"),
+        segmenter,
+    ]
 
 
 def trained_segmenter(data: Path, out: Path, steps: int = 2400, without: Collection[str] = ()) -> sc.Model:

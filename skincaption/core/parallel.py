@@ -86,8 +86,11 @@ def in_another_process(job: Callable[[], object]) -> Iterator[None]:
     with _Processes(1, threads=1) as process:
         future = process.submit(_attempt_silently, job)
         yield
-        if error := _collected(future, job).error:
-            raise InputError(error)
+        outcome = future.result()
+    for message in outcome.notes:
+        progress.note(message)
+    if outcome.error:
+        raise InputError(outcome.error)
 
 
 def _attempt(job: Callable[[], Result]) -> Outcome[Result]:

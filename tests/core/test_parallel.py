@@ -7,7 +7,7 @@ import pytest
 
 from skincaption.core import progress
 from skincaption.core.errors import InputError
-from skincaption.core.parallel import check_workers, run_each
+from skincaption.core.parallel import check_workers, in_another_process, run_each
 
 
 def raising(error):
@@ -36,6 +36,17 @@ def test_a_process_that_dies_loses_only_its_own_job():
     outcomes = dict(run_each({0: lambda: os._exit(9), 1: lambda: os._exit(9), 2: os.getpid, 3: os.getpid}, 2))
     assert ["worker died" in outcomes[number].error for number in range(4)] == [True, True, False, False]
     assert outcomes[2].result not in (None, os.getpid())
+
+
+def test_a_job_in_another_process_gives_its_notes_and_then_its_error(capsys):
+    def job():
+        progress.note(str(os.getpid()))
+        raise InputError("bad")
+
+    with pytest.raises(InputError, match="bad"), in_another_process(job):
+        progress.note("meanwhile")
+    first, process = capsys.readouterr().err.split()
+    assert first == "meanwhile" and int(process) != os.getpid()
 
 
 @pytest.mark.parametrize("workers", [0, -1, 1.5, "2", None])

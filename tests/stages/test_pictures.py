@@ -10,6 +10,7 @@ from PIL import Image
 import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.metrics.pixels import fidelity
+from skincaption.stages.editing import within_own_stain
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +41,15 @@ def test_an_edit_of_the_dermis_changes_the_dermis_and_keeps_the_glass(shipped, u
         axis=(1, 2)
     )
     assert (change[:30].mean() < 1.5, change[-60:].mean() > 10) == (True, True)
+
+
+def test_what_an_edit_paints_is_never_green_and_the_rest_is_untouched(unseen):
+    painted = unseen[0].copy()
+    painted[200:] = 90, 170, 110
+    (picture,) = within_own_stain(unseen[0], painted[None])
+    red, green, blue = picture[200:].mean(axis=(0, 1))
+    assert green < min(red, blue)
+    np.testing.assert_array_equal(picture[:200], unseen[0, :200])
 
 
 def test_drawings_repeat_by_seed_and_show_what_was_asked(shipped):

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +60,16 @@ def test_the_demo_runs_from_normal_skin_to_carcinoma_in_situ(demo):
     assert list(read_table(out / "manifest.csv")["caption"]) == list(table["caption"])
     scores = sc.load().concept_scores([out / image for image in table["image"]])
     np.testing.assert_allclose(table[CONCEPTS], scores, atol=2e-3)
+
+
+@pytest.mark.slow
+def test_a_new_process_cuts_while_tensorflow_loads_and_gives_the_same_table(slide, micro, tmp_path):
+    command = [sys.executable, "-m", "skincaption", "describe", slide, "--model", MICRO, "--no-edits"]
+    result = subprocess.run([*command, "--out", tmp_path / "new"], capture_output=True, text=True, check=True)
+    assert result.stderr.count("patches; dropped") == 1
+    here = sc.describe(slide, tmp_path / "here", model=micro, edits=False)
+    there = read_table(tmp_path / "new/manifest.csv")
+    assert there[["image", "caption"]].to_numpy().tolist() == here[["image", "caption"]].to_numpy().tolist()
 
 
 def test_overlapping_patches_are_not_counted_twice(demo):
