@@ -13,12 +13,11 @@ import tensorflow as tf
 import skincaption as sc
 
 NARROWED = {
-    "data": {"image_size": 64},
+    "data": {"image_size": 128},
     "vqgan": {
         "filters": 16,
         "groups": 8,
         "discriminator_filters": 16,
-        "perceptual": "hf://timm/vgg16.tv_in1k",
         # The paper's rate is for 60,000 steps.
         "learning_rate": 3e-4,
         "batch_size": 8,
@@ -32,7 +31,7 @@ WARM_UP, AFTER = {"epochs": 10}, {"epochs": 4, "warmup_epochs": 0}
 
 
 def train(name: str, stages: str, vqgan: dict, start: sc.Model | None = None) -> sc.Model:
-    config = NARROWED | {"vqgan": NARROWED["vqgan"] | vqgan}
+    config = NARROWED | {"vqgan": NARROWED["vqgan"] | vqgan | {"perceptual": arguments.perceptual}}
     return sc.train(manifest, arguments.out / name, "paper", config, stages, None, strategy, start)
 
 
@@ -40,6 +39,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
+    parser.add_argument("--perceptual", default="hf://timm/vgg16.tv_in1k", help="the loss's network")
     arguments = parser.parse_args()
     manifest = arguments.data / "iec-generated/manifest.csv"
     (processor,) = tf.config.list_physical_devices("CPU")

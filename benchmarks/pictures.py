@@ -24,6 +24,7 @@ from skincaption.metrics.pixels import fidelity
 from skincaption.study.evaluate.images import FeatureNetwork
 
 VOCABULARY = sc.Vocabulary.load()
+DINO = "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 MOST_EDITED, MOST_COMPARED, SHOWN = 20, 40, 6
 # For each concept, its layer and how much of it a finding shows: the first phrase that the finding holds decides.
 SCALES = {
@@ -112,7 +113,7 @@ def distances(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
     images, first, network = (
         sample.images[:MOST_COMPARED],
         sc.load("shipped-1"),
-        FeatureNetwork("hf://facebook/dinov2-small", None),
+        FeatureNetwork(DINO, None),
     )
     names = list(model.concepts)
     ways = {

@@ -15,6 +15,7 @@ from skincaption.synthetic import SyntheticSection
 
 pytestmark = pytest.mark.slow
 
+DINO = "hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
 IMAGE = "data/images/synthetic_00001.png"
 COMMANDS = {
     "caption": ["caption", IMAGE, "--model", "run/model"],
@@ -30,7 +31,7 @@ NO_PICTURES = dict.fromkeys(["explore", "draw", "export"], "need a VQ-GAN")
 # For each kind, what the commands that cannot work with it say. All others must work.
 REFUSALS = {
     "vqgan": {},
-    "hub": NO_PICTURES | {"check": "needs the encoder hf://facebook/dinov2-small. Name it with --encoder"},
+    "hub": NO_PICTURES | {"check": f"needs the encoder {DINO}. Name it with --encoder"},
     "function": NO_PICTURES
     | dict.fromkeys(["caption", "describe", "evaluate"], "pass that function")
     | {"check": "needs the encoder colours"},
@@ -56,7 +57,7 @@ def train(kind, config, cli):
         sc.train("data/manifest.csv", "run", "tiny", config, "captioner", encoder=colours)
         return
     if kind == "hub":
-        options += ["--encoder", "hf://facebook/dinov2-small"]
+        options += ["--encoder", DINO]
     elif kind == "file":
         features = colours(np.stack([read_image(Path("data", image)) for image in rows["image"]]))
         np.savez("data/features.npz", images=list(rows["image"]), features=features)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from skincaption import InputError, losses
+from skincaption.losses.backbones import Preset, feature_pyramid
 from skincaption.synthetic import draw_patch
 
 REAL, FAKE = np.array([[2.0, 0.0], [-1.0, -1.0]], "float32"), np.array([[-2.0, 0.5], [1.0, 1.0]], "float32")
@@ -20,12 +21,33 @@ def test_caption_loss_skips_padding():
     np.testing.assert_allclose(loss, np.log(5) * np.array([2, 3]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("backbone", ["vgg16", "hf://timm/resnet18.a1_in1k", "hf://timm/vgg16.tv_in1k"])
-def test_perceptual_loss_is_zero_only_for_the_same_image(backbone, seeded_vgg):
-    loss = losses.PerceptualLoss(backbone, seeded_vgg(backbone) if backbone == "vgg16" else None)
+def assert_zero_only_for_the_same_image(loss):
     image, noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 1, 32, 32, 3)).astype("float32")
     same, near, far = loss(image.repeat(3, 0), np.concatenate([image, image + noise / 10, image + noise]))
     assert same < 1e-6 < near < far
+
+
+@pytest.mark.parametrize("backbone", ["vgg16", "hf://timm/resnet18.a1_in1k"])
+def test_perceptual_loss_is_zero_only_for_the_same_image(backbone, seeded_vgg):
+    weights = seeded_vgg(backbone) if backbone == "vgg16" else None
+    assert_zero_only_for_the_same_image(losses.PerceptualLoss(backbone, weights))
+
+
+def test_a_vgg_preset_gives_a_map_for_each_of_its_five_blocks(tmp_path):
+    import keras_nlp
+
+    keras_nlp.models.VGGBackbone([2, 2, 3, 3, 3], [4, 5, 6, 7, 8]).save_to_preset(str(tmp_path))
+    pyramid, _ = feature_pyramid(str(tmp_path), None, None)
+    assert [output.shape[-1] for output in pyramid.outputs] == [4, 5, 6, 7, 8]
+
+
+@pytest.mark.thorough
+def test_the_hub_s_vgg16_is_a_perceptual_loss():
+    try:
+        Preset("hf://timm/vgg16.tv_in1k")
+    except InputError:
+        pytest.skip("VGG16 cannot be downloaded here")
+    assert_zero_only_for_the_same_image(losses.PerceptualLoss("hf://timm/vgg16.tv_in1k"))
 
 
 def test_texture_loss_prefers_other_nuclei_to_none_and_punishes_a_grid():

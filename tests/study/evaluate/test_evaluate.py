@@ -96,7 +96,7 @@ def test_inception_and_hub_features(tmp_path):
     for name, file, width in (
         ("inception", tmp_path / "inception.weights.h5", 2048),
         ("hf://timm/resnet18.a1_in1k", None, 512),
-        ("hf://facebook/dinov2-small", None, 384),
+        ("hf://facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056", None, 384),
     ):
         network = FeatureNetwork(name, file)
         vectors = np.asarray(network.extract(batch))
