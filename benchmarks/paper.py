@@ -13,9 +13,10 @@ import tensorflow as tf
 import skincaption as sc
 
 NARROWED = {
-    "data": {"image_size": 128},
+    "data": {"image_size": 64},
     "vqgan": {
         "filters": 16,
+        "halvings": 3,
         "groups": 8,
         "discriminator_filters": 16,
         # The paper's rate is for 60,000 steps.
@@ -27,7 +28,7 @@ NARROWED = {
     "features": {"filters": 128, "groups": 8, "epochs": 20},
     "captioner": {"epochs": 20},
 }
-WARM_UP, AFTER = {"epochs": 10}, {"epochs": 4, "warmup_epochs": 0}
+WARM_UP, AFTER = {"epochs": 20}, {"epochs": 6, "warmup_epochs": 0}
 
 
 def train(name: str, stages: str, vqgan: dict, start: sc.Model | None = None) -> sc.Model:
