@@ -28,7 +28,7 @@ NARROWED = {
     "features": {"filters": 128, "groups": 8, "epochs": 20},
     "captioner": {"epochs": 20},
 }
-WARM_UP, AFTER = {"epochs": 14}, {"epochs": 4, "warmup_epochs": 0}
+WARM_UP, AFTER = {"epochs": 10}, {"epochs": 4, "warmup_epochs": 0}
 
 
 def train(name: str, stages: str, vqgan: dict, start: sc.Model | None = None) -> sc.Model:
