@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from runs import assembled, trained_parts, trained_segmenter
+from runs import assembled, trained_parts
 
 import skincaption as sc
 from skincaption.store.bundle import write_bundle
@@ -16,5 +16,5 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     data, out = arguments.data.resolve(), arguments.out.resolve()
     codes = sc.load(arguments.keep_codes) if arguments.keep_codes else None
-    parts = trained_parts(data, out, trained_segmenter(data, out), codes)
+    parts = trained_parts(data, out, codes)
     write_bundle(assembled(parts, data, out), out / "model")

@@ -207,23 +207,13 @@ class Composer:
     def _benign(self, made: Composite, is_strip: bool) -> np.ndarray:
         is_skin = self._epithelia["normal"] and (is_strip or self._rng.random() < 0.45)
         texture = self._crop(made, self._epithelia["normal"] if is_skin else self._textures["mucosa"])
-        # Benign cells are larger in a thick or irritated epidermis, so size alone must not make a lesion.
-        texture = self._resized(texture, 1, 1.45)
         # Half are made as coarse as the scans of carcinoma.
         return ndimage.gaussian_filter(texture, (0.65, 0.65, 0)) if self._rng.random() < 0.5 else texture
 
     def _atypical(self, made: Composite) -> np.ndarray:
         is_generated = self._rng.random() < 0.3
         lesions = self._epithelia["full-thickness dysplasia"] if is_generated else self._textures["carcinoma"]
-        return self._resized(self._crop(made, lesions), 0.72, 1)
-
-    def _resized(self, texture: np.ndarray, least: float, most: float) -> np.ndarray:
-        if self._rng.random() < 0.6:
-            return texture
-        factor = self._rng.uniform(least, most)
-        return np.dstack(
-            [ndimage.zoom(one, factor, order=2) for one in texture[:200, :200].transpose(2, 0, 1)]
-        )
+        return self._crop(made, lesions)
 
     def _dermis(self, made: Composite, host: Skin, finding: str) -> np.ndarray:
         rng = self._rng

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import sources
-from composites import Composer, as_measured
+from composites import Composer
 from PIL import Image
 from tissues import (
     LAYERS,
+    SIZE,
     Skin,
     density_of,
     glass_of,
@@ -20,8 +21,7 @@ from tissues import (
     read_textures,
 )
 
-import skincaption as sc
-from skincaption.data.masks import EPIDERMIS
+from skincaption.data.masks import UNKNOWN
 from skincaption.stages.image_features import in_standard_stain
 
 # The captioner and w never see these slides, nor every fifth patient's carcinoma, so that they
@@ -48,27 +48,28 @@ def outlines(data: Path, folder: Path, count: int, without: Collection[str] = ()
     return _written(folder, training(), read_skins(rows[rows["split"] == "validation"]))
 
 
-def captions(data: Path, folder: Path, count: int, segmenter: sc.Model) -> Path:
+def captions(data: Path, folder: Path, count: int) -> Path:
     """For the captioner: `count` composites, real and generated patches, and synthetic skin."""
     generated, sections = sources.generated(data), sources.listed(data / "real-skin/manifest.csv")
-    is_small = sections["slide"].isin(sources.SMALL_SECTIONS)
-    validation = pd.concat([generated[generated["split"] == "validation"], sections[is_small]])
+    validation = pd.concat(
+        [
+            generated[generated["split"] == "validation"],
+            sections[sections["slide"].isin(sources.SMALL_SECTIONS)],
+        ]
+    )
 
     def training() -> Iterator[Skin]:
-        rows = sources.real_skin(data, folder.parent)
-        rows = rows[~rows["slide"].isin(HELD_OUT)]
-        real = _outlined(rows, segmenter)
-        made = _outlined(generated[generated["split"] == "train"], segmenter)
-        hosts = [skin for skin, field in zip(real, rows["field_um"], strict=True) if field > 200] + made
-        hosts = [skin for skin in hosts if (skin.mask == EPIDERMIS).mean() > 0.04]
+        rows = sources.outlined(data).query("split == 'train' and source != 'oral'")
+        skins = read_skins(rows[~rows["slide"].isin([*HELD_OUT, *validation["slide"]])])
         patients = sources.textures(data).query("kind == 'carcinoma'")["slide"].unique()
-        yield from _composites(data, hosts, [*HELD_OUT, *patients[::5]], count, generated_share=0.3)
-        measured = [replace(skin, findings=as_measured(skin.findings, skin.mask)) for skin in real]
-        for number, skin in enumerate(2 * measured + 5 * made):
-            yield _mirrored(skin) if number % 2 else skin
-        yield from map(sources.synthetic, range(count // 40))
+        yield from _composites(data, skins, [*HELD_OUT, *patients[::5]], count, generated_share=0.35)
+        real = sources.real_skin(data, folder.parent)
+        yield from _plain(real[~real["slide"].isin(HELD_OUT)], mirror_every=2)
+        for mirror_every in (2, 3, 1):
+            yield from _plain(generated[generated["split"] == "train"], mirror_every)
+        yield from map(sources.synthetic, range(count // 30))
 
-    return _written(folder, training(), _outlined(validation, segmenter))
+    return _written(folder, training(), _plain(validation))
 
 
 def pictures(captioned: Path, folder: Path, count: int) -> Path:
@@ -95,22 +96,19 @@ def _composites(
         yield Skin("composite", made.findings, made.pixels, made.mask)
 
 
-def _outlined(rows: pd.DataFrame, segmenter: sc.Model) -> list[Skin]:
+def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin]:
     """In the colours of H&E: many generated images are tinted green, and the tint goes with their lesions."""
-    images = [read_pixels(path) for path in rows["image"]]
-    return [
-        Skin(
+    for number, row in enumerate(rows.to_dict("records")):
+        pixels = read_pixels(row["image"])
+        pixels = pixels_of(density_of(pixels, glass_of(pixels)))
+        is_mirrored = mirror_every and number % mirror_every == 0
+        unknown = np.full((SIZE, SIZE), UNKNOWN, np.uint8)
+        yield Skin(
             row["slide"],
             {name: row[name] for name in LAYERS},
-            pixels_of(density_of(one, glass_of(one))),
-            mask,
+            pixels[:, ::-1] if is_mirrored else pixels,
+            unknown,
         )
-        for row, one, mask in zip(rows.to_dict("records"), images, segmenter.segment(images), strict=True)
-    ]
-
-
-def _mirrored(skin: Skin) -> Skin:
-    return replace(skin, pixels=skin.pixels[:, ::-1], mask=skin.mask[:, ::-1])
 
 
 def _evenly(skins: list[Skin], count: int) -> list[Skin]:

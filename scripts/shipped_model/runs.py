@@ -20,18 +20,18 @@ NOTICE = (
     "masks, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
 _HALVED = ("segmenter", "features", "prior", "drawing", "arae", "alignment")
-_CAPTIONED_COMPOSITES, _DRAWN_COMPOSITES = 14000, 3000
+_CAPTIONED_COMPOSITES, _DRAWN_COMPOSITES = 4500, 3000
 # Validation images are too few and too unlike the composites to choose an epoch, so most of these runs have one.
 _SCHEDULES = {
     "data": {"flips": False},  # half of the images are mirrored already
     "captioner": {
         "epochs": 1,
-        "min_steps_per_epoch": 10000,
-        "max_steps_per_epoch": 10000,
+        "min_steps_per_epoch": 3400,
+        "max_steps_per_epoch": 3400,
         "augmented_copies": 1,
     },
-    "features": {"epochs": 4, "max_steps_per_epoch": None},
-    "drawing": {"epochs": 8, "max_steps_per_epoch": None, "augmented_copies": 0},
+    "features": {"epochs": 7, "max_steps_per_epoch": None},
+    "drawing": {"epochs": 7, "max_steps_per_epoch": None, "augmented_copies": 0},
 }
 
 
@@ -46,15 +46,15 @@ def trained_on_codes(manifest: Path, out: Path, codes: sc.Model, stages: str) ->
     return sc.train(manifest, out, config=_SCHEDULES, stages=stages, start_from=start)
 
 
-def trained_parts(data: Path, out: Path, segmenter: sc.Model, codes: sc.Model | None) -> list[sc.Model]:
-    captioned = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES, segmenter)
+def trained_parts(data: Path, out: Path, codes: sc.Model | None) -> list[sc.Model]:
+    captioned = manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
     pictures = manifests.pictures(captioned, out / "restained", _DRAWN_COMPOSITES)
     codes = codes or trained_codes(pictures, out)
     return [
         codes,
         trained_on_codes(captioned, out / "captions", codes, "captioner,features,concepts,familiarity"),
         trained_on_codes(pictures, out / "drawing", codes, "drawing"),
-        segmenter,
+        trained_segmenter(data, out),
     ]
 
 

@@ -17,8 +17,7 @@ SMALL_SECTIONS = ("skin", "44yr_4x")
 # Steps, in patch widths, that even out the slides' very different lengths.
 _STEPS = {"keloid": 0.6, "morphea": 0.25, "fasciitis": 0.2, "molluscum": 0.15, "fistula": 0.1}
 # Fields in microns, each with its factor on those steps: normal cells differ in size between laboratories.
-# The smallest is what a header with twice the true scale gives, which must not look like dysplasia.
-_FIELDS = {321.5: 1, 235: 2, 400: 2, 160: 4}
+_FIELDS = {321.5: 1, 235: 2, 400: 2}
 # The textures' names for two of the five slides.
 _SAME_SLIDES = {"keloid-scar": "keloid", "hacettepe-com-case-1": "fasciitis"}
 # Parts of benign mucosa that are epithelium throughout: left, top, right, bottom.
