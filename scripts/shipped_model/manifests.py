@@ -79,10 +79,9 @@ def pictures(captioned: Path, folder: Path, count: int) -> Path:
     rows = pd.concat([rows[is_composite][:count], rows[~is_composite]])
 
     def restained(split: str) -> Iterator[Skin]:
-        for skin in read_skins(rows[rows["split"] == split]):
-            yield replace(
-                skin, pixels=pixels_of(density_of(np.asarray(in_standard_stain(skin.pixels[None]))[0]))
-            )
+        for skin in _plain(rows[rows["split"] == split]):
+            standard = np.asarray(in_standard_stain(skin.pixels[None]))[0]
+            yield replace(skin, pixels=pixels_of(density_of(standard)))
 
     return _written(folder, restained("train"), restained("validation"))
 
