@@ -38,6 +38,7 @@ def model(monkeypatch):
         readings, "read_patches", lambda _, paths: [(unread[0].model_copy(), Pictures()) for _ in paths]
     )
     monkeypatch.setattr(Segmenter, "masks", by_colour)
+    monkeypatch.setattr(Segmenter, "network", None)
     bundle = sc.load(MICRO).bundle
     settings = bundle.settings.model_dump()
     settings["data"]["image_size"] = 128
