@@ -13,13 +13,12 @@ import pandas as pd
 from scipy import ndimage
 
 from skincaption.data.findings import MODEL
+from skincaption.slides.epidermis.tracing import COARSEST_GRADED_MPP
 from skincaption.stages.familiarity import NO_EPIDERMIS
 from skincaption.study.folder import Patch, Slide
 from skincaption.text.vocabulary import FIRST_HIGH_GRADE, TissueLayer
 
 NO_GRADE = -1
-# A nucleus of 7 microns needs two pixels to be seen at all.
-_COARSEST_MPP = 3.5
 # Positions are stored rounded.
 _SLACK_UM = 1.0
 
@@ -48,7 +47,7 @@ class Grading:
 
     def __init__(self, slide: Slide, layer: TissueLayer) -> None:
         self.slide, self.layer, patches = slide, layer, slide.patches
-        self.is_too_coarse = slide.mpp > _COARSEST_MPP
+        self.is_too_coarse = slide.mpp > COARSEST_GRADED_MPP
         self._is_evidence = _evidence(patches) & (not self.is_too_coarse)
         self.grades = np.full(len(patches), NO_GRADE)
         for stretch in _stretches(slide, self._is_evidence):

@@ -15,6 +15,8 @@ from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide
 
 ABOVE_UM, BELOW_UM = 80.0, 800.0
+# A nucleus of 7 microns needs two pixels to be seen at all.
+COARSEST_GRADED_MPP = 3.5
 # Longer than the side of a follicle or a gland that the knife has grazed.
 CONVINCING_UM = 1500.0
 _SHORTEST_UM = 330.0
@@ -28,6 +30,8 @@ _LEAST_EVIDENCE, _EVIDENCE_ALONE = 400.0, 1500.0
 # More than the cut face of the epidermis can give.
 _EVIDENCE_PAST_CORNER = 200 * _SUREST
 _WIDEST_ULCER_UM = 1500.0
+# A straight line stays near the surface for about so far. That surface must lie within the second length above it.
+_WIDEST_LESION_UM, _DEEPEST_BRIDGE_UM = 1000.0, 400.0
 # In log odds, for each cell that the line rises or falls between points.
 _BEND_COST = 1.5
 # Each further such depth takes one from the log odds.
@@ -44,7 +48,8 @@ def trace(slide: Slide, overview: Overview) -> list[np.ndarray]:
     parts = [part for part in parts if not layers.is_colourless(overview, part[:, _XY])]
     if not (sure := [part[part[:, _ODDS] > 0, _XY] for part in parts if _evidence(part)]):
         return []
-    is_covered = partial(layers.is_covered, overview, layers.usual_density(overview, sure))
+    usual = layers.usual_density(overview, sure)
+    is_covered = partial(layers.is_covered, overview, usual)
     clear = [
         part[run]
         for part in _without_repeats(parts)
@@ -52,6 +57,10 @@ def trace(slide: Slide, overview: Overview) -> list[np.ndarray]:
     ]
     stretches = _believable([_trimmed(one) for one in outlines.join(clear, _carries_on)])
     stretches = outlines.join(stretches, partial(_is_hidden_between, is_covered), layers.WIDEST_MARK_UM)
+    if slide.mpp <= COARSEST_GRADED_MPP:  # where no grade can be given, a gap tells more
+        stretches = outlines.join(
+            stretches, partial(_is_cellular_between, overview, usual), _WIDEST_LESION_UM
+        )
     lines = map(_within_corners, stretches)
     return [curves.simplified(_to_edge(overview, _to_edge(overview, line[::-1])[::-1])) for line in lines]
 
@@ -183,3 +192,17 @@ def _is_hidden_between(
     is_hidden = is_covered(gap)
     is_filled = is_hidden.any() and (~is_hidden).sum() * curves.SPACING < 500
     return bool(is_filled) and _carries_on(first, second)
+
+
+def _is_cellular_between(
+    overview: Overview, usual: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> bool:
+    """Whether the gap is filled, up to the surface, by tissue with about as much haematoxylin as the epidermis.
+
+    The judge has learnt that the cut edge of a tumour is no epidermis, so it gives up at a carcinoma in situ too.
+    """
+    gap = curves.resample(np.array([first[-1, _XY], second[0, _XY]]))
+    red = overview.density(overview.picture.sample(gap))[:, 0]
+    is_cellular = curves.average(red, 40) > 0.6 * usual[0]
+    is_shallow = overview.tissue.sample(gap + _DEEPEST_BRIDGE_UM * curves.ups(gap, 100)) < 0.5
+    return bool(np.mean(is_cellular & is_shallow) > 0.8) and _carries_on(first, second)

@@ -201,6 +201,22 @@ def test_sections_are_numbered_in_order_and_an_ulcer_does_not_split_one(tmp_path
     assert min(line.confidence for line in lines) > 0.8
 
 
+@pytest.mark.parametrize(
+    ("colour", "count"), [((120, 70, 150), 1), ((235, 175, 205), 2)], ids=["carcinoma", "bare dermis"]
+)
+def test_the_line_goes_on_through_cellular_tissue_that_is_unlike_epidermis(colour, count, tmp_path):
+    section = SyntheticSection(seed=3, length_um=2400, mpp=2)
+    pixels, rng = section.paint(0, 0, *section.size), np.random.default_rng(0)
+    x, y = section.truth()[["x", "y"]].to_numpy()[120].astype(int)
+    pixels[: y - 20, x - 160 : x + 160] = pixels[0, 0]
+    block = pixels[y - 20 :, x - 160 : x + 160]
+    block[...] = np.multiply(colour, rng.uniform(0.92, 1.08, (*block.shape[:2], 1)))
+    lines, placements = surveyed(Image.fromarray(pixels), tmp_path)
+    assert len(lines) == count
+    within = [one.is_doubtful for one in placements if abs(one.point[0] - x) < 80 and not one.dropped]
+    assert all(within) and bool(within) == (count == 1)
+
+
 def test_an_inked_margin_with_no_skin_gives_nothing(picture, line, tmp_path):
     margin = picture.copy()
     above = [(0, 0), (0, line[0, 1] + 110), *map(tuple, line + np.array([0, 110]))]
