@@ -1,6 +1,9 @@
 """How the shipped model captions real tissue that it was not trained on. Every patch counts, sure or not.
 
-python benchmarks/grading.py DATA [--model DIR]
+python benchmarks/grading.py DATA OUT
+
+OUT is the folder of scripts/shipped_model, or a new one. It gets a model for each real slide, which learnt to grade
+the epidermis without that slide.
 """
 
 import argparse
@@ -14,10 +17,12 @@ from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
 import skincaption as sc
+from skincaption.data.augmentation import restained_and_rescanned
 from skincaption.data.images import read_image
 from skincaption.data.masks import DERMIS
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
+import runs
 import sources
 from manifests import HELD_OUT
 from tissues import LAYERS, SIZE, density_of, glass_of
@@ -47,7 +52,7 @@ def grafted(image: np.ndarray, mask: np.ndarray, texture: str, rng: np.random.Ge
     return np.clip(glass * np.exp(-share * crop - (1 - share) * host), 0, 255).astype(np.uint8)
 
 
-def grades(model: sc.Model, data: Path, benign: pd.DataFrame) -> None:
+def of_other_laboratories(data: Path) -> pd.DataFrame:
     others = pd.concat(
         [
             sources.listed(data / "real-iec/grades.csv").rename(columns={"grade": "kind"}),
@@ -55,7 +60,12 @@ def grades(model: sc.Model, data: Path, benign: pd.DataFrame) -> None:
         ],
         ignore_index=True,
     )
-    said, is_lesion = read(model, list(others["image"])), others["kind"].isin(["high", "dysplasia"])
+    return others.assign(is_lesion=others["kind"].isin(["high", "dysplasia"]))
+
+
+def grades(model: sc.Model, data: Path, benign: pd.DataFrame) -> None:
+    others = of_other_laboratories(data)
+    said, is_lesion = read(model, list(others["image"])), others["is_lesion"]
     count("Lesions called moderate or worse", said["epidermis"][is_lesion].isin(HIGH_GRADES))
     print("  as", said["epidermis"][is_lesion].value_counts().to_dict())
     count("Mimics not called so", ~said["epidermis"][others["kind"] == "mimic"].isin(HIGH_GRADES))
@@ -87,26 +97,50 @@ def dermises(model: sc.Model, data: Path) -> None:
             count(f"  the {layer}'s sentence stays", after[layer] == before[layer])
 
 
+def neighbours(model: sc.Model, data: Path, out: Path) -> None:
+    """Whether `similar` goes by structure, among all the real patches."""
+    others, skin = of_other_laboratories(data), sources.listed(data / "real-skin/manifest.csv")
+    pd.concat([others, skin])[["image"]].to_csv(pool := out / "pool.csv", index=False)
+    lesions = others["image"][others["is_lesion"]]
+    nearest = pd.Series([model.similar(one, pool, k=2)["image"].iloc[1] for one in lesions])
+    count("A lesion's nearest other patch is a lesion", nearest.isin(lesions))
+    rng, some = np.random.default_rng(0), skin["image"][::8]
+    found = [
+        model.similar(restained_and_rescanned(read_image(one), rng), pool, k=1)["image"].iloc[0]
+        for one in some
+    ]
+    count("A copy in another stain finds its original", some == found)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--model")
+    parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
-    model, data = sc.load(arguments.model), arguments.data.resolve()
-    rows = (
-        sources.listed(data / "real-skin/manifest.csv").query(f"slide in {HELD_OUT}").reset_index(drop=True)
-    )
-    images = [read_image(path) for path in rows["image"]]
-    benign = read(model, images)
+    data, out, shipped = arguments.data.resolve(), arguments.out.resolve(), sc.load()
+    models = {slide: runs.without_slide(slide, data, out) for slide in sources.SLIDES}
+    rows = sources.listed(data / "real-skin/manifest.csv")
+    parts = {
+        slide: (models.get(slide, shipped), own["image"].map(read_image))
+        for slide, own in rows.groupby("slide")
+    }
+    benign = pd.concat(
+        read(model, [*images]).set_index(images.index) for model, images in parts.values()
+    ).sort_index()
     for slide, own in benign.groupby(rows["slide"]):
         count(f"{slide}, benign, not called moderate or worse", ~own["epidermis"].isin(HIGH_GRADES))
+
+    # The readers of keratin and dermis, and w, have seen the other four slides.
+    rows, benign = (table[rows["slide"].isin(HELD_OUT)] for table in (rows, benign))
     count("Benign patches flagged", benign["flag"].notna())
     quiet = benign["dermis"][rows["dermis"] == "normal"]
     count("Quiet dermis called inflamed or abnormal", quiet.isin(["inflammation", "abnormal"]))
     count("Quiet dermis called displaced", quiet == "displaced")
     count("Keratin right", benign["keratin"] == rows["keratin"])
     count("The commonest keratin is right", rows["keratin"] == rows["keratin"].mode()[0])
-    mirrored = read(model, [image[:, ::-1] for image in images])
-    count("The same caption when mirrored", (mirrored[list(LAYERS)] == benign[list(LAYERS)]).all(axis=1))
-    grades(model, data, benign)
-    dermises(model, data)
+    images = [read_image(path) for path in rows["image"]]
+    plain, mirrored = (read(models["fasciitis"], [one[:, ::way] for one in images]) for way in (1, -1))
+    count("The same caption when mirrored", (mirrored[list(LAYERS)] == plain[list(LAYERS)]).all(axis=1))
+    grades(shipped, data, benign)
+    dermises(models["fasciitis"], data)
+    neighbours(shipped, data, out)

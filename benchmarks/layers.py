@@ -23,7 +23,7 @@ from skincaption.data.images import read_image
 from skincaption.metrics.morphometry import dice, measure, thicknesses
 from skincaption.slides import PatchSettings
 from skincaption.slides.patches.job import Cut
-from skincaption.study.describe.measuring import measured
+from skincaption.study.describe.measuring import measuring
 from skincaption.synthetic import SyntheticSection, tissue
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts/shipped_model"))
@@ -76,7 +76,10 @@ def on_synthetic_section(model: sc.Model, seed: int, angle: float, mpp: float, e
     with tempfile.TemporaryDirectory() as scratch:
         folder, slide = Path(scratch) / "cut", section.write(Path(scratch) / "section.tiff")
         sc.extract_patches(slide, folder, slide.with_suffix(".geojson"), settings=PatchSettings())
-        values = [one for one, _ in measured(model, folder, Cut.read(folder, "section"), slide)]
+        cut = Cut.read(folder, "section")
+        with measuring(model, folder, cut, slide) as measure_all:
+            batches = model.read([folder / row["image"] for row in cut.rows])
+            values = [one for batch in batches for one, _ in measure_all(batch)]
     return float(np.median([abs(one.get("epidermis_um", np.nan) - epidermis_um) for one in values]))
 
 

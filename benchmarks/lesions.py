@@ -2,9 +2,10 @@
 
     python benchmarks/lesions.py ../shared/data [MODELS]
 
-MODELS holds a model folder for each slide, named after it and trained without it. Without that, the shipped model
-reads them all, and it has seen them. Tracing and every setting are the defaults. Each graft is real carcinoma of a
-patient whom the shipped model is not trained on, and is described with the skin around it.
+MODELS holds a model folder for each slide, named after it and trained without it, as OUT/folds of grading.py does.
+Without that, the shipped model reads them all, and it has seen them. Tracing and every setting are the defaults. Each
+graft is real carcinoma of a patient whom the shipped model is not trained on, and is described with the skin around
+it.
 """
 
 import sys

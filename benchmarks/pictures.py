@@ -62,6 +62,12 @@ def samples(data: Path, split: str) -> list[Sample]:
     ]
 
 
+def print_green(name: str, pictures: list[np.ndarray]) -> None:
+    """Both stains absorb green most, so in H&E it is never clearly above red. Green or blue-green over 1% counts."""
+    shares = np.array([np.mean(one[..., 1].astype(int) > one[..., 0].astype(int) + 10) for one in pictures])
+    print(f"Green {name}: {np.sum(shares > 0.01)} of {len(shares)}")
+
+
 def reconstructions(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
     images, copies = sample.images, model.reconstruct(sample.images)
     is_glass = ndimage.binary_erosion(images.min(axis=-1) > 205, np.ones((1, 9, 9)))
@@ -86,6 +92,7 @@ def reconstructions(model: sc.Model, sample: Sample, data: Path, out: Path) -> N
 def edits(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
     """A patch can move if its own caption is not yet at that end of the scale, and shows the layer."""
     before, table, sheet = [one.findings for one in model.caption(sample.images)], {}, []
+    edited: list[np.ndarray] = []
     for name, (layer, scale) in SCALES.items():
 
         def degree(findings: dict[str, str], layer: str = layer, scale: dict = scale) -> float:
@@ -96,6 +103,7 @@ def edits(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
             movable = [at for at, one in enumerate(before) if sign * (end - degree(one)) > 0][:MOST_EDITED]
             results = {at: model.edit(sample.images[at], name, sign * 2.0) for at in movable}
             pairs = [(before[at], edit.caption.findings) for at, edit in results.items()]
+            edited += [edit.image for edit in results.values()]
             table[name, sign * 2] = {
                 "n": len(pairs),
                 "moves": 100
@@ -106,6 +114,8 @@ def edits(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
             shown = [one for edit in list(results.values())[:2] for one in (edit.baseline_image, edit.image)]
             sheet[-1] += shown + [np.full_like(sample.images[0], 255)] * (4 - len(shown))
     print(pd.DataFrame(table).T.round(0).to_string())
+    print_green("originals", list(sample.images))
+    print_green("edits", edited)
     tile(sheet).save(out / f"edits-{sample.name}.png")
 
 
@@ -148,6 +158,7 @@ def thumbnails(images: list, side: int) -> np.ndarray:
 
 def drawings(model: sc.Model, sample: Sample, data: Path, out: Path) -> None:
     drawn = [model.draw(caption, 1, seed=at)[0] for at, caption in enumerate(sample.captions)]
+    print_green("drawings", drawn)
     tile(
         [
             [*sample.images[at : at + SHOWN]] if row % 2 == 0 else drawn[at : at + SHOWN]

@@ -117,7 +117,7 @@ class Model(StagedModel):
     @property
     def captioner(self) -> CaptionTransformer:
         """The Keras network from codes to token ids. `caption` can be better than it is on `encode`'s codes, since
-        that may also standardise the stain, read the fine codes, and mirror the image."""
+        that may also standardise the stain, read the fine codes layer by layer, and mirror the image."""
         return self.stage(Captioner).network
 
     @property

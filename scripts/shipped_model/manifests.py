@@ -1,7 +1,6 @@
 """What each stage of the shipped model learns from. Each manifest is written once, so that a run can resume."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,22 +14,23 @@ from tissues import (
     Skin,
     density_of,
     glass_of,
+    in_usual_stain,
     pixels_of,
     read_pixels,
     read_skins,
     read_textures,
 )
 
+import skincaption as sc
 from skincaption.data.masks import UNKNOWN
-from skincaption.stages.image_features import in_standard_stain
 
-# The captioner and w never see these slides, nor every fifth patient's carcinoma, so that they
-# can be judged on them.
-HELD_OUT = (
-    *("fasciitis", *sources.SMALL_SECTIONS),
+# Only the segmenter sees these slides, and every fifth patient's carcinoma, so that the rest can be judged on them.
+UNSEEN = (
+    *sources.SMALL_SECTIONS,
     *("brain-invasive-meningioma", "hacettepe-com-case-19", "pancreas-adenosquamous", "BS12"),
     *("reactive-atypia", "gastritis-cystica-profunda", "venous-invasion"),
 )
+HELD_OUT = ("fasciitis", *UNSEEN)
 
 
 def outlines(data: Path, folder: Path, count: int, without: Collection[str] = ()) -> Path:
@@ -60,11 +60,10 @@ def captions(data: Path, folder: Path, count: int) -> Path:
 
     def training() -> Iterator[Skin]:
         rows = sources.outlined(data).query("split == 'train' and source != 'oral'")
-        skins = read_skins(rows[~rows["slide"].isin([*HELD_OUT, *validation["slide"]])])
+        skins = read_skins(rows[~rows["slide"].isin([*UNSEEN, *validation["slide"]])])
         patients = sources.textures(data).query("kind == 'carcinoma'")["slide"].unique()
-        yield from _composites(data, skins, [*HELD_OUT, *patients[::5]], count, generated_share=0.35)
-        real = sources.real_skin(data, folder.parent)
-        yield from _plain(real[~real["slide"].isin(HELD_OUT)], mirror_every=2)
+        yield from _composites(data, skins, [*UNSEEN, *patients[::5]], count, generated_share=0.35)
+        yield from _plain(sources.real_skin(data, folder.parent), mirror_every=2)
         for mirror_every in (2, 3, 1):
             yield from _plain(generated[generated["split"] == "train"], mirror_every)
         yield from map(sources.synthetic, range(count // 30))
@@ -72,16 +71,36 @@ def captions(data: Path, folder: Path, count: int) -> Path:
     return _written(folder, training(), _plain(validation))
 
 
-def pictures(captioned: Path, folder: Path, count: int) -> Path:
+def has_parts_of(rows: pd.DataFrame, slides: Collection[str]) -> np.ndarray:
+    return np.array(
+        [not {*slides}.isdisjoint(names.split()) for names in rows["slide"] + " " + rows["donors"]]
+    )
+
+
+def without(manifest: Path, slide: str) -> Path:
+    """The same rows, of which those with any part of that slide are kept from training."""
+    rows = pd.read_csv(manifest, keep_default_na=False)
+    rows.loc[has_parts_of(rows, [slide]), ["slide", "split"]] = "left out", "test"
+    rows.to_csv(path := manifest.with_name(f"without-{slide}.csv"), index=False)
+    return path
+
+
+def pictures(captioned: Path, folder: Path, count: int, segmenter: sc.Model) -> Path:
     """For the stages that draw: the captioner's patches and `count` of its composites, all in one real stain."""
     rows = sources.listed(captioned).query("slide != 'synthetic'")
     is_composite = rows["slide"] == "composite"
     rows = pd.concat([rows[is_composite][:count], rows[~is_composite]])
 
     def restained(split: str) -> Iterator[Skin]:
-        for skin in _plain(rows[rows["split"] == split]):
-            standard = np.asarray(in_standard_stain(skin.pixels[None]))[0]
-            yield replace(skin, pixels=pixels_of(density_of(standard)))
+        own = rows[rows["split"] == split]
+        outlined = (
+            one
+            for batch in segmenter.read(list(own["image"]))
+            for one in zip(batch.pixels, batch.masks, strict=True)
+        )
+        for row, (pixels, mask) in zip(own.to_dict("records"), outlined, strict=True):
+            findings = {name: row[name] for name in LAYERS}
+            yield Skin(row["slide"], findings, in_usual_stain(pixels, mask, findings["dermis"]), mask)
 
     return _written(folder, restained("train"), restained("validation"))
 
@@ -92,7 +111,7 @@ def _composites(
     rows = sources.textures(data)
     textures = read_textures(rows[~rows["is_mostly_stroma"] & ~rows["slide"].isin(without)])
     for made in map(Composer(skins, textures, generated_share).composite, range(count)):
-        yield Skin("composite", made.findings, made.pixels, made.mask)
+        yield Skin("composite", made.findings, made.pixels, made.mask, frozenset(made.slides))
 
 
 def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin]:
@@ -101,12 +120,11 @@ def _plain(rows: pd.DataFrame, mirror_every: int | None = None) -> Iterator[Skin
         pixels = read_pixels(row["image"])
         pixels = pixels_of(density_of(pixels, glass_of(pixels)))
         is_mirrored = mirror_every and number % mirror_every == 0
-        unknown = np.full((SIZE, SIZE), UNKNOWN, np.uint8)
         yield Skin(
             row["slide"],
             {name: row[name] for name in LAYERS},
             pixels[:, ::-1] if is_mirrored else pixels,
-            unknown,
+            np.full((SIZE, SIZE), UNKNOWN, np.uint8),
         )
 
 
@@ -130,8 +148,8 @@ def _written(folder: Path, training: Iterable[Skin], validation: Iterable[Skin])
                 Image.fromarray(skin.pixels).save(folder / image, compress_level=0)
                 Image.fromarray(skin.mask).save(folder / mask, compress_level=1)
                 caption = sources.VOCABULARY.format(skin.findings) if all(skin.findings.values()) else ""
-                rows.append((image, mask, skin.slide, split, caption))
-        pd.DataFrame(rows, columns=["image", "mask", "slide", "split", "caption"]).to_csv(
+                rows.append((image, mask, skin.slide, " ".join(sorted(skin.donors)), split, caption))
+        pd.DataFrame(rows, columns=["image", "mask", "slide", "donors", "split", "caption"]).to_csv(
             manifest, index=False
         )
     return manifest

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 from scipy import ndimage
 
-from skincaption.data.masks import EPIDERMIS, GLASS
+from skincaption.data.masks import DERMIS, EPIDERMIS, GLASS, KERATIN
 
 SIZE = 256
 LAYERS = ("keratin", "epidermis", "dermis")
@@ -18,6 +18,10 @@ COLUMNS = np.arange(SIZE)
 _LEAST_BAND = 24
 # Cores of carcinoma have 2.2 microns a pixel, and patches 1.256.
 _CORE_SCALE = 2.2 / 1.256
+# The optical densities of haematoxylin and eosin, and how much of each a layer usually holds.
+_STAINS = np.array([[0.72, 0.8, 0.34], [0.14, 0.8, 0.42]], np.float32)
+_USUAL_AMOUNTS = {KERATIN: (0.22, 0.6), EPIDERMIS: (0.55, 0.45), DERMIS: (0.14, 0.45)}
+_DERMIS_AMOUNTS = {"solar damaged": (0.26, 0.22), "inflammation": (0.42, 0.32), "abnormal": (0.46, 0.42)}
 
 
 def density_of(pixels: np.ndarray, glass: np.ndarray | float = BRIGHT) -> np.ndarray:
@@ -29,6 +33,20 @@ def pixels_of(density: np.ndarray) -> np.ndarray:
     pixels = np.clip(BRIGHT * np.exp(-density) + 0.5, 0, 255).astype(np.uint8)
     pixels[..., 1] = np.minimum(pixels[..., 1], (pixels[..., 0].astype(np.uint16) + pixels[..., 2]) // 2)
     return pixels
+
+
+def in_usual_stain(pixels: np.ndarray, mask: np.ndarray, dermis: str) -> np.ndarray:
+    """Each layer gets its usual mean colour, and each pixel one that the two stains can give."""
+    density, gains = density_of(pixels), np.ones((4, 3), np.float32)
+    for layer, amounts in _USUAL_AMOUNTS.items():
+        if (own := density[::2, ::2][mask[::2, ::2] == layer]).size:
+            usual = _DERMIS_AMOUNTS.get(dermis, amounts) if layer == DERMIS else amounts
+            gains[layer] = usual @ _STAINS / own.mean(axis=0).clip(0.08)
+    gains[GLASS] = np.minimum(gains[KERATIN], 1)
+    amounts = density * ndimage.uniform_filter(gains[mask], (5, 5, 0)) @ np.linalg.pinv(_STAINS)
+    total = amounts.sum(axis=-1, keepdims=True).clip(0)
+    haematoxylin = amounts[..., :1].clip(0, 0.9 * total)
+    return pixels_of(haematoxylin * _STAINS[0] + (total - haematoxylin) * _STAINS[1])
 
 
 def read_pixels(path: str) -> np.ndarray:
@@ -52,12 +70,13 @@ class Texture:
 
 @dataclass(frozen=True, eq=False)
 class Skin:
-    """An outlined patch. A finding that is not known is ""."""
+    """An outlined patch. A finding that is not known is "". `donors` are the slides that gave a composite its parts."""
 
     slide: str
     findings: dict[str, str]
     pixels: np.ndarray
     mask: np.ndarray
+    donors: frozenset[str] = frozenset()
 
     @cached_property
     def glass(self) -> np.ndarray:

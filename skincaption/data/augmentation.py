@@ -35,6 +35,12 @@ def augmented(
     return _restained(moved, glass, densities, rng)
 
 
+def restained_and_rescanned(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As the augmentation "wide", but with every pixel in its place."""
+    sample, _, densities = _light_of(image)
+    return _from_another_laboratory(_rescanned(image, len(image), rng), sample, densities, rng)
+
+
 def augmented_by_layer(image: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The image bent as `bent_mask` bends its mask, with each layer stained more or less, from another laboratory."""
     places = _bent(len(image), rng)

@@ -1,6 +1,7 @@
 """The transformer from image codes to caption tokens (Thomas et al. 2022, figure 3)."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import keras
@@ -8,9 +9,10 @@ import numpy as np
 from keras import ops
 
 from skincaption.core.errors import InputError
+from skincaption.data.masks import LAYERS
 from skincaption.layers import TransformerDecoderBlock, TransformerEncoderBlock
 from skincaption.layers._backend import Shape, Tensor, build_chain, in_graph, register
-from skincaption.layers.cells import CellReader
+from skincaption.layers.cells import ABSENT, CellReader, LayerReader
 from skincaption.layers.convolution import fold_blocks
 from skincaption.layers.quantizer import as_codes
 from skincaption.layers.transformer import KeysValues
@@ -18,6 +20,7 @@ from skincaption.models.network import Network
 from skincaption.text import END, PADDING, START
 
 _IMPOSSIBLE = -1e9
+_EVERY_LAYER = 0
 
 
 def search(captioner: Any, codes: Tensor, beams: int) -> Tensor:
@@ -37,12 +40,16 @@ def search(captioner: Any, codes: Tensor, beams: int) -> Tensor:
 
     def step(place: Tensor, tokens: Tensor, scores: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
         hidden = captioner.embed_tokens(ops.take(tokens, place[None], axis=1), place[None])
-        allowed, is_now = ops.not_equal(tokens, PADDING)[:, None], ops.equal(places, place)[:, None]
+        # Only padding follows the newest token, so the last place sees what that one does.
+        allowed, in_view = (
+            None if one is None else one[:, -1:] for one in captioner.in_view(tokens, memory_allowed)
+        )
+        is_now = ops.equal(places, place)[:, None]
         updated: list[Tensor] = []
         for index, (block, memory) in enumerate(zip(captioner.decoder_blocks, memories, strict=True)):
             fresh, cached = block.attentions[0].keys_values(hidden), caches[2 * index : 2 * index + 2]
             updated += [ops.where(is_now, new, old) for new, old in zip(fresh, cached, strict=True)]
-            hidden, _ = block.decode_cached(hidden, tuple(updated[-2:]), allowed, memory, memory_allowed)
+            hidden, _ = block.decode_cached(hidden, tuple(updated[-2:]), allowed, memory, in_view)
         logits = captioner.to_logits(hidden)[:, 0]
 
         if beams == 1:
@@ -96,6 +103,10 @@ class CaptionTransformer(Network):
         fine_filters: Channels of the first convolution over the fine codes.
         feature_width: If set, it reads no codes but another encoder's features: floats, (batch, rows, columns,
             feature_width).
+        sentence_layers: To read the layers apart: the only one that each sentence sees, 1 keratin, 2 epidermis or
+            3 dermis, or 0 for all. Each fine code then has the codebook's size times its layer added, and the
+            coarse codes are read only where there are no fine ones.
+        sentence_end: The token by which it counts those sentences.
 
     Example:
         >>> captioner, codes = CaptionTransformer(blocks=1), np.zeros((2, 16, 16), np.int32)
@@ -122,6 +133,8 @@ class CaptionTransformer(Network):
         fine_codes: tuple[int, int, int] | None = None,
         fine_filters: int = 32,
         feature_width: int | None = None,
+        sentence_layers: Sequence[int] | None = None,
+        sentence_end: int = END,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -132,7 +145,11 @@ class CaptionTransformer(Network):
         policy, sizes = self.dtype_policy, (width, feed_forward, heads, dropout)
         self.width, self.vocabulary_size, self.max_tokens = width, vocabulary_size, max_tokens
         self.mask_code_zero, self.code_width, self.merge_codes = mask_code_zero, code_width, merge_codes
-        self.feature_width = feature_width
+        self.feature_width, self.sentence_layers, self.sentence_end = (
+            feature_width,
+            sentence_layers,
+            sentence_end,
+        )
 
         self.code_embedding = keras.layers.Embedding(
             codebook_size, code_width or width, trainable=not (code_width or feature_width), dtype=policy
@@ -144,8 +161,9 @@ class CaptionTransformer(Network):
         self.decoder_blocks = [TransformerDecoderBlock(*sizes, dtype=policy) for _ in range(blocks)]
         self.to_logits = keras.layers.Dense(vocabulary_size, dtype="float32")
         self.dropout = keras.layers.Dropout(dropout, dtype=policy)
+        reader = CellReader if sentence_layers is None else LayerReader
         self.cells = (
-            CellReader(*fine_codes, fine_filters, merge_codes, width, dtype=policy) if fine_codes else None
+            reader(*fine_codes, fine_filters, merge_codes, width, dtype=policy) if fine_codes else None
         )
         self._search = in_graph(lambda codes, beams: search(self, codes, beams))
         self.build(((None, None), (None, None)))
@@ -188,7 +206,10 @@ class CaptionTransformer(Network):
             codes: Integers, (batch, rows, columns) or flat.
             tokens: Token ids, (batch, length).
         """
-        return self._teacher_forced(codes, tokens, training=False)[1]
+        weights = self._teacher_forced(codes, tokens, training=False)[1]
+        if isinstance(self.cells, LayerReader) and self._fine_codes(codes) is not None:
+            return sum(ops.split(weights, len(LAYERS), axis=-1))
+        return weights
 
     def set_codebook(self, vectors: Tensor, fine: bool = False) -> None:
         """Embed codes by the quantizer's vectors, standardised. They are not trained.
@@ -204,11 +225,9 @@ class CaptionTransformer(Network):
     def _teacher_forced(self, codes: Tensor, tokens: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         memory, memory_allowed = self._encode(codes, training)
         hidden = self.embed_tokens(tokens, ops.arange(ops.shape(tokens)[1]), training)
-        is_real = ops.not_equal(tokens, PADDING)[:, None]
+        in_view = self.in_view(tokens, memory_allowed)
         for block in self.decoder_blocks:
-            hidden, scores = block(
-                hidden, memory, is_real, memory_allowed, return_attention_scores=True, training=training
-            )
+            hidden, scores = block(hidden, memory, *in_view, return_attention_scores=True, training=training)
         return self.to_logits(hidden), scores
 
     def _encode(self, codes: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
@@ -218,6 +237,9 @@ class CaptionTransformer(Network):
         hidden = self.dropout(hidden + self._positions(ops.arange(ops.shape(hidden)[1])), training=training)
         for block in self.encoder_blocks:
             hidden = block(hidden, allowed, training=training)
+        fine = self._fine_codes(codes)
+        if isinstance(self.cells, LayerReader) and fine is not None:
+            return self._by_layer(hidden, fine, training)
         return hidden, allowed
 
     def _from_features(self, features: Tensor, training: bool) -> tuple[Tensor, None]:
@@ -225,9 +247,8 @@ class CaptionTransformer(Network):
         return cast(keras.Layer, self.code_projection)(self.dropout(flat, training=training)), None
 
     def _from_codes(self, codes: Tensor) -> tuple[Tensor, Tensor]:
-        codes, cells = as_codes(codes), None
-        if self.cells and len(codes.shape) == 4 and codes.shape[-1] == 1 + self.cells.ratio**2:
-            codes, cells = codes[..., 0], self.cells(codes[..., 1:])
+        fine = self._fine_codes(codes)
+        codes = as_codes(codes) if fine is None else as_codes(codes)[..., 0]
         if len(codes.shape) not in (2, 3) or any(
             side and side % self.merge_codes for side in codes.shape[1:]
         ):
@@ -247,9 +268,38 @@ class CaptionTransformer(Network):
             hidden = ops.reshape(merged, (-1, count // self.merge_codes**2, merged.shape[-1]))
         if self.code_projection is not None:
             hidden = self.code_projection(hidden)
-        if cells is not None:
-            hidden += ops.reshape(cells, (-1, *hidden.shape[1:]))
+        if fine is not None and isinstance(self.cells, CellReader):
+            hidden += ops.reshape(self.cells(fine), (-1, *hidden.shape[1:]))
         return hidden, ops.not_equal(flat, 0)[:, None] if self.mask_code_zero else None
+
+    def _fine_codes(self, codes: Tensor) -> Tensor:
+        has_them = self.cells and len(codes.shape) == 4 and codes.shape[-1] == 1 + self.cells.ratio**2
+        return as_codes(codes)[..., 1:] if has_them else None
+
+    def _by_layer(self, coarse: Tensor, fine: Tensor, training: bool) -> tuple[Tensor, Tensor]:
+        """The memory of each layer in turn, and what of it each sentence may attend to, and then any further one."""
+        read, holds = cast(LayerReader, self.cells)(fine, training=training)
+        memory = ops.where(ops.equal(fine[:, :1, :1, :1], ABSENT), coarse[:, None], read)
+        sentences, size = (*(self.sentence_layers or ()), _EVERY_LAYER), math.prod(holds.shape[1:])
+        sees = np.array([[one in (layer, _EVERY_LAYER) for layer in LAYERS.values()] for one in sentences])
+        allowed = ops.logical_and(holds[:, None], sees[..., None])
+        return ops.reshape(memory, (-1, size, self.width)), ops.reshape(allowed, (-1, len(sees), size))
+
+    def in_view(self, tokens: Tensor, memory_allowed: Tensor) -> tuple[Tensor, Tensor]:
+        """Internal: the tokens, and the places of the memory, that each token may attend to."""
+        is_real = ops.not_equal(tokens, PADDING)[:, None]
+        if not self.sentence_layers:
+            return is_real, memory_allowed
+        # A full stop begins the next sentence, since that is where its first word is predicted.
+        sentences = ops.cumsum(ops.cast(ops.equal(tokens, self.sentence_end), "int32"), axis=1)
+        sentences = ops.minimum(sentences, len(self.sentence_layers))
+        layers = ops.take(np.array([*self.sentence_layers, _EVERY_LAYER]), sentences)
+        sees_all = ops.equal(layers, _EVERY_LAYER)[..., None]
+        is_own = ops.logical_or(ops.equal(sentences[..., None], sentences[:, None]), sees_all)
+        if memory_allowed is not None and memory_allowed.shape[1] > 1:
+            rows = ops.one_hot(sentences, memory_allowed.shape[1])
+            memory_allowed = ops.matmul(rows, ops.cast(memory_allowed, rows.dtype))
+        return ops.logical_and(is_real, is_own), memory_allowed
 
     def recall(self, codes: Tensor) -> tuple[list[KeysValues], Tensor]:
         """Internal: what each decoder block needs of the image, computed once for a whole search."""

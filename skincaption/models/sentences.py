@@ -81,10 +81,11 @@ def choose_sentences(
         sees = np.tri(length + len(tree.tokens), dtype=bool)
         sees[length:, length:] = tree.sees
 
-        hidden, allowed = captioner.embed_tokens(tokens, positions), ops.logical_and(sees, is_real[:, None])
+        allowed, in_view = captioner.in_view(tokens, memory_allowed)
+        hidden, allowed = captioner.embed_tokens(tokens, positions), ops.logical_and(sees, allowed)
         for block, memory in zip(captioner.decoder_blocks, memories, strict=True):
             own = block.attentions[0].keys_values(hidden)
-            hidden, _ = block.decode_cached(hidden, own, allowed, memory, memory_allowed)
+            hidden, _ = block.decode_cached(hidden, own, allowed, memory, in_view)
         logs = ops.log_softmax(captioner.to_logits(hidden[:, length:]))
 
         size = captioner.vocabulary_size

@@ -92,9 +92,8 @@ def _endpoints(model: Model) -> dict[str, Endpoint]:
         return _from_network(best_decoder(model).decode(codes))
 
     def caption(images: Tensor) -> Tensor:
-        source = FromVQGAN(model)
-        codes = tf.stack([source.view_codes(view) for view in source.views(fitted(images))], axis=1)
-        return _transformer_captions(model.stage(Captioner), codes)
+        source, pixels = FromVQGAN(model), fitted(images)
+        return _transformer_captions(model.stage(Captioner), source.views(pixels, source.masks(pixels)))
 
     def caption_by_arae(images: Tensor) -> Tensor:
         alignment, own = model.stage(Alignment), settings.alignment

@@ -96,9 +96,10 @@ def epidermis_probabilities(images: Tensor) -> Tensor:
     glass = tf.maximum(below + share * (above - below), DARKEST_GLASS)[:, None, None]
     margin = tf.tile(tf.floor(glass), (1, PATCH_MARGIN, PATCH_SIDE, 1))
     strip = tf.concat([margin, patches, patches[:, : -PATCH_MARGIN - 1 : -1]], 1)
-    odds = tf.concat([_log_odds(way, glass) for way in (strip, strip[:, :, ::-1])], axis=2)
-    inside = odds[:, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
-    return tf.reduce_mean(tf.sigmoid(tf.reduce_logsumexp(inside, axis=1)), axis=1)
+    odds = tf.stack([_log_odds(way, glass) for way in (strip, strip[:, :, ::-1])])
+    inside = odds[:, :, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
+    first, second = tf.unstack(tf.reduce_mean(tf.sigmoid(tf.reduce_logsumexp(inside, axis=2)), axis=2))
+    return tf.where(first > judge.PLAIN_CASE, first, (first + second) / 2)
 
 
 def _log_odds(strip: Tensor, glass: Tensor) -> Tensor:

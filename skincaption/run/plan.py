@@ -39,6 +39,7 @@ def plan(
             sources = {
                 steps[source].action: source
                 for source in sorted(ancestors([name], start.settings) & {*steps})
+                if not KINDS[source].is_replaceable
             }
             if "train" in sources:
                 steps[name] = Step("drop", f"it learnt from '{sources['train']}', which is trained anew")

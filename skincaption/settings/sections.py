@@ -266,6 +266,8 @@ class CaptionerSettings(Schedule):
     """How captions are written, unless the call says otherwise."""
     fine_filters: PositiveInt | None = None
     """Also read the fine codes, through convolutions with this many channels, so as to grade by the cells."""
+    by_layer: bool = False
+    """Read the fine codes of keratin, epidermis and dermis apart, as the stage "segmenter" outlines them."""
     standard_stain: bool = False
     """Bring each image to one mean stain before it is captioned, so that its laboratory matters less."""
     mirror: bool = False

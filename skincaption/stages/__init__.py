@@ -34,6 +34,7 @@ _IN_TRAINING_ORDER: tuple[type[Stage], ...] = (
     encoders.FrozenEncoder,
     vqgan.VQGAN,
     vqgan.FineCodes,
+    segmenter.Segmenter,
     captioner.Captioner,
     latent.LatentSpace,
     concepts.Concepts,
@@ -42,7 +43,6 @@ _IN_TRAINING_ORDER: tuple[type[Stage], ...] = (
     pictures.Drawing,
     arae.TextAutoencoder,
     arae.Alignment,
-    segmenter.Segmenter,
 )
 KINDS = {kind.name: kind for kind in _IN_TRAINING_ORDER}
 STAGES = tuple(KINDS)
@@ -61,7 +61,7 @@ def ancestors(names: Iterable[str], settings: Settings) -> set[str]:
 
 def lineage(name: str, settings: Settings, stages: Mapping[str, StoredStage]) -> str | None:
     """What the stage's `trained_on` must be, to belong with `stages`."""
-    parents = KINDS[name].parents(settings)
+    parents = [parent for parent in KINDS[name].parents(settings) if not KINDS[parent].is_replaceable]
     return " ".join(stages[parent].digest if parent in stages else "?" for parent in parents) or None
 
 

@@ -95,8 +95,8 @@ def _as_in_its_model(origin: Bundle, config: dict[str, Any], stages: dict[str, S
     weights and the codes are the same."""
     config["captioner"] = origin.settings.captioner.model_dump()
     config["data"]["flips"] = origin.settings.data.flips
-    if "fine" in Captioner.parents(origin.settings):
-        config["fine"], stages["fine"] = origin.settings.fine.model_dump(), origin.stages["fine"]
+    for name in set(Captioner.parents(origin.settings)) - {"vqgan"}:
+        config[name], stages[name] = getattr(origin.settings, name).model_dump(), origin.stages[name]
     if all(stages[name].digest == origin.stages[name].digest for name in ("vqgan", "captioner")):
         own = stages["captioner"]
         stages["captioner"] = replace(own, details={**origin.stages["captioner"].details, **own.details})

@@ -16,11 +16,12 @@ from skincaption.core import progress
 from skincaption.core.batches import batches
 from skincaption.core.errors import InputError
 from skincaption.data.manifest import Manifest
+from skincaption.data.masks import LAYERS
 from skincaption.settings.config import Settings
 from skincaption.stages.image_features import image_features
 from skincaption.stages.sparing import Sentence, Spared, training_sentences
 from skincaption.stages.stage import Stage, Tensor, stored_words_remark, traced
-from skincaption.text import PADDING, UNKNOWN
+from skincaption.text import END, PADDING, UNKNOWN
 from skincaption.text.tokenizer import Tokenizer, padded, whole_tokens
 from skincaption.text.vocabulary import Vocabulary
 
@@ -117,6 +118,10 @@ class Captioner(Stage):
 
         sizes = self.settings.captioner.model_dump(include=CAPTIONER_KEYS)
         sizes |= self.model.image_features.captioner_arguments()
+        if "segmenter" in self.parents(self.settings):
+            layers = self.vocabulary.layers if self.is_controlled else ()
+            sizes["sentence_layers"] = [LAYERS.get(layer.name, 0) for layer in layers]
+            sizes["sentence_end"] = self.record.sentences[0][0][-1] if layers else END
         return CaptionTransformer(vocabulary_size=self._token_count, **sizes)
 
     @property
@@ -171,7 +176,9 @@ class Captioner(Stage):
             batches = job.parent.read(list(rows["path"]), "Asking the parent model") if job.parent else ()
             return [one.findings for batch in batches for one in batch.captions("transformer", "vocabulary")]
 
-        writes_every_layer = known is not None or self.decoding == "vocabulary"
+        writes_every_layer = (
+            known is not None or self.decoding == "vocabulary" or self.settings.captioner.by_layer
+        )
         return training_sentences(
             job.manifest, rows, self.record.sentences, known, parents_findings, writes_every_layer
         )

@@ -13,17 +13,15 @@ from skincaption.core.errors import InputError, ModelError
 from skincaption.settings.config import Settings
 from skincaption.stages.encoders import Encoder, EncoderLike, FrozenEncoder, as_w
 from skincaption.stages.latent import LatentSpace
+from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.stage import Stage, Tensor, traced
+from skincaption.stages.stain import in_standard_stain
 from skincaption.stages.vqgan import VQGAN, FineCodes
 
 if TYPE_CHECKING:
     from skincaption.stages import StagedModel
     from skincaption.stages.batch import Batch
     from skincaption.stages.job import Column, Copying, Job
-
-# The mean optical density of the tissue, and the colour of the glass, in the standard stain.
-_DENSITY, _GLASS = np.array([0.38, 0.7, 0.35], np.float32), 243.0
-_BRIGHTEST_SHARE, _DARKEST_GLASS, _MOST_GAIN = 0.05, 200.0, 4.0
 
 
 class ImageFeatures(ABC):
@@ -145,7 +143,7 @@ class FromVQGAN(ImageFeatures):
 
     def structure(self, batch: Batch) -> np.ndarray:
         """In the captioner's stain, or the nearest patches would be those of the same laboratory."""
-        return self.w(self.model.stage(VQGAN).features(self._stained(batch.pixels)))
+        return self.w(self.model.stage(VQGAN).features(self._stained(batch.pixels, self.masks(batch.pixels))))
 
     def alignment_inputs(self, features: np.ndarray) -> np.ndarray:
         return features
@@ -155,11 +153,17 @@ class FromVQGAN(ImageFeatures):
 
     @staticmethod
     def captioner_parents(settings: Settings) -> list[str]:
-        return ["vqgan", "fine"] if settings.captioner.fine_filters and settings.fine_codes_fit else ["vqgan"]
+        if not (settings.captioner.fine_filters and settings.fine_codes_fit):
+            return ["vqgan"]
+        return ["vqgan", "fine", "segmenter"] if settings.captioner.by_layer else ["vqgan", "fine"]
 
     @property
     def reads_fine_codes(self) -> bool:
         return "fine" in self.captioner_parents(self.settings)
+
+    @property
+    def reads_layers(self) -> bool:
+        return "segmenter" in self.captioner_parents(self.settings)
 
     def captioner_arguments(self) -> dict[str, Any]:
         settings = self.settings
@@ -172,12 +176,10 @@ class FromVQGAN(ImageFeatures):
         }
 
     def captioner_inputs(self, batch: Batch) -> np.ndarray:
-        """A view that is the image itself is not encoded again."""
-        seen = [
-            self.view_codes(view, batch.codes if np.array_equal(view, batch.pixels) else None)
-            for view in self.views(batch.pixels)
-        ]
-        return np.stack(seen, axis=1)
+        own = self.settings.captioner
+        if not (own.standard_stain or own.mirror or own.one_way_round or self.reads_fine_codes):
+            return batch.codes[:, None]
+        return np.asarray(self.views(batch.pixels, batch.masks if self.reads_layers else None))
 
     def captioner_training_inputs(self, job: Job, rows: pd.DataFrame) -> Column:
         from skincaption.layers.cells import ABSENT
@@ -188,7 +190,7 @@ class FromVQGAN(ImageFeatures):
         digests = [self.model.bundle.stages[name].digest for name in self.captioner_parents(self.settings)]
         recipe = f"{digests} {settings.standard_stain}"
         cached = job.data.derived(
-            "codes", rows, recipe, lambda pixels: self.view_codes(self._stained(pixels)), settings
+            "codes", rows, recipe, lambda pixels: self.view(pixels, self.masks(pixels)), settings
         )
         seen = cached[np.arange(len(cached))]
         if not (rows["split"] == "train").all():
@@ -205,35 +207,58 @@ class FromVQGAN(ImageFeatures):
         is_embedded = {VQGAN: self.settings.captioner.embed_codebook, FineCodes: self.reads_fine_codes}
         return {kind.name: self.model.stage(kind).vectors for kind in is_embedded if is_embedded[kind]}
 
-    @traced
-    def views(self, pixels: Tensor) -> list[Tensor]:
-        """The images as the captioner is shown them."""
+    def masks(self, pixels: Tensor) -> Tensor:
+        """None unless the captioner reads them."""
+        return self.model.stage(Segmenter).masks(pixels) if self.reads_layers else None
+
+    def views(self, pixels: Tensor, masks: Tensor) -> Tensor:
+        """`captioner_inputs`, also inside a graph."""
         from keras import ops
 
-        is_mirrored = self.is_mirrored(pixels)[:, None, None, None]
-        seen = self._stained(ops.where(is_mirrored, ops.flip(pixels, axis=2), pixels))
-        has_two_views = self.settings.captioner.mirror and self.settings.data.flips
-        return [seen, ops.flip(seen, axis=2)] if has_two_views else [seen]
+        def turned(is_flipped: Tensor) -> Tensor:
+            return self.view(_flipped(pixels, is_flipped), _flipped(masks, is_flipped))
 
+        first = self.is_mirrored(pixels)
+        has_two_views = self.settings.captioner.mirror and self.settings.data.flips
+        return ops.stack([turned(first), turned(~first)] if has_two_views else [turned(first)], 1)
+
+    @traced
     def is_mirrored(self, pixels: Tensor) -> Tensor:
         from keras import ops
 
-        columns, half = ops.sum(ops.cast(pixels, "int32"), axis=(1, 3)), pixels.shape[2] // 2
+        columns, half = ops.sum(ops.sum(ops.cast(pixels, "int32"), axis=1), axis=2), pixels.shape[2] // 2
         is_darker_at_right = ops.sum(columns[:, -half:] - columns[:, :half], axis=1) < 0
         return ops.logical_and(
             is_darker_at_right, self.settings.captioner.one_way_round and self.settings.data.flips
         )
 
-    @traced
-    def _stained(self, pixels: Tensor) -> Tensor:
-        return in_standard_stain(pixels) if self.settings.captioner.standard_stain else pixels
+    def _stained(self, pixels: Tensor, masks: Tensor) -> Tensor:
+        return in_standard_stain(pixels, masks) if self.settings.captioner.standard_stain else pixels
 
-    def view_codes(self, view: Tensor, codes: Tensor = None) -> Tensor:
-        """What the captioner reads of one view, also inside a graph. Give the VQ-GAN's `codes` if they are known."""
-        from skincaption.layers.cells import beneath
+    def view(self, pixels: Tensor, masks: Tensor) -> Tensor:
+        """What the captioner reads of images that lie as it is to see them."""
+        from keras import ops
 
-        codes = self.model.stage(VQGAN).encode(view) if codes is None else codes
-        return beneath(codes, self.model.stage(FineCodes).encode(view)) if self.reads_fine_codes else codes
+        from skincaption.layers.cells import beneath, in_layers
+
+        view, vqgan = self._stained(pixels, masks), self.model.stage(VQGAN)
+        if not self.reads_fine_codes:
+            return vqgan.encode(view)
+        fine, ratio = self.model.stage(FineCodes).encode(view), self.settings.fine_ratio
+        if not self.reads_layers:
+            return beneath(vqgan.encode(view), fine)
+        unread = ops.zeros_like(fine[:, ::ratio, ::ratio])
+        return beneath(unread, in_layers(fine, masks, self.settings.fine.codebook_size))
+
+
+def _flipped(images: Tensor, is_flipped: Tensor) -> Tensor:
+    """Each image or mask from left to right, if it `is_flipped`."""
+    from keras import ops
+
+    if images is None:
+        return None
+    both, count = ops.concatenate([images, ops.flip(images, axis=2)]), ops.shape(images)[0]
+    return ops.take(both, ops.arange(count) + count * ops.cast(is_flipped, "int32"), axis=0)
 
 
 def image_features(settings: Settings) -> type[FromEncoder | FromVQGAN]:
@@ -282,22 +307,3 @@ def encoder_of_run(
         start.given_encoder = encoder
         _ = start.stage(FrozenEncoder).given  # refuses another
     return encoder
-
-
-def in_standard_stain(pixels: Tensor) -> Tensor:
-    """Each channel's optical density is scaled, so the contrasts within the tissue stay."""
-    from keras import ops
-
-    pixels = ops.cast(pixels, "float32")
-    side = pixels.shape[1]
-    coarse = ops.mean(ops.reshape(pixels, (-1, side // 2, 2, side // 2, 2, 3)), axis=(2, 4))
-    sample = ops.transpose(ops.reshape(coarse, (-1, (side // 2) ** 2, 3)), (0, 2, 1))
-    brightest = ops.top_k(sample, max(int(_BRIGHTEST_SHARE * sample.shape[2]), 1), sorted=False)[0]
-    glass = ops.maximum(ops.mean(brightest, axis=2), _DARKEST_GLASS)[:, None, None]
-    density = ops.log(glass / ops.maximum(pixels, 1.0))
-    is_tissue = ops.clip(density[..., 1:2] * 10 - 0.5, 0.0, 1.0)
-    own = ops.sum(density * is_tissue, (1, 2), keepdims=True) / (
-        ops.sum(is_tissue, (1, 2), keepdims=True) + 1
-    )
-    gain = _DENSITY / ops.maximum(own, _DENSITY / _MOST_GAIN)
-    return ops.cast(ops.clip(ops.round(_GLASS * ops.exp(-density * gain)), 0.0, 255.0), "uint8")

@@ -39,6 +39,7 @@ class Outline(NamedTuple):
 
 class Segmenter(Stage):
     name = "segmenter"
+    is_replaceable = True
     learns_from = ("content", "mask")
 
     @classmethod

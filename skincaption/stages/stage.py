@@ -39,6 +39,7 @@ class Stage:
         needs_patches: It learns from images at `data.image_size`, and from their mirror images.
         needs_vqgan: It makes or serves pictures, which a frozen encoder cannot.
         is_implied: It is trained without being named, if another stage learns from it and the run lacks it.
+        is_replaceable: Its output means the same whatever its weights, so what learnt from it outlasts its training.
         is_tunable: If not, a run keeps that of the model that it starts from.
         learns_from: The facts of each image that may not change while a run lasts. See `run.folder.stage_inputs`.
     """
@@ -48,6 +49,7 @@ class Stage:
     needs_patches = True
     needs_vqgan = False
     is_implied = False
+    is_replaceable = False
     is_tunable = True
     learns_from: tuple[str, ...] = ("content",)
 

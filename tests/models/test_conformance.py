@@ -19,6 +19,8 @@ IMAGES, FEATURES, SEQUENCES = (
     rng.uniform(-1, 1, shape).astype("float32") for shape in [(2, 16, 16, 3), (2, 4, 4, 4), (2, 5, 8)]
 )
 CODES, TOKENS = rng.integers(0, 16, (2, 4, 4), "int32"), np.array([[2, 5, 6, 7, 3], [2, 8, 3, 0, 0]], "int32")
+# Only the second image has fine codes, so that both ways of reading are used.
+LAYERED_CODES = np.stack([CODES, *[np.where([[[False]], [[True]]], CODES, -1)] * 4], axis=-1)
 CONVOLUTIONAL = {"filters": 8, "halvings": 1, "code_width": 4, "groups": 2, "dropout": 0.1}
 
 
@@ -81,6 +83,18 @@ CASES = [
         {"codebook_size": 16, "blocks": 1, "code_width": 4, "merge_codes": 2},
         (CODES, TOKENS),
         "Merged",
+    ),
+    Case(
+        models.CaptionTransformer,
+        {
+            "codebook_size": 16,
+            "blocks": 1,
+            "fine_codes": (4, 2, 2),
+            "sentence_layers": (2, 0),
+            "sentence_end": 5,
+        },
+        (LAYERED_CODES, TOKENS),
+        "ByLayer",
     ),
     Case(
         models.ARAE,

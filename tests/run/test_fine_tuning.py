@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,9 @@ import pytest
 
 import skincaption as sc
 from skincaption.data.manifest import read_manifest
+from skincaption.run.folder import Origin
+from skincaption.run.plan import plan
+from skincaption.run.request import read_request
 from skincaption.stages.sparing import Sentence, Spared, spared_tokens, training_sentences
 from skincaption.store.locations import SHIPPED
 from skincaption.synthetic import draw_patch, write_patches
@@ -208,3 +212,31 @@ def test_check_says_what_would_be_lost_and_how_to_add_a_finding(micro_manifest, 
     assert "the nearest is 'inflammation'" in notes
     assert "the stage 'concepts' will be lost, as it learnt from 'features'" in notes
     assert "too few to learn from" in notes
+
+
+def test_the_shipped_captioner_outlasts_a_new_segmenter_but_cannot_do_without_one(
+    shipped, micro_manifest, tmp_path
+):
+    steps = plan(shipped.settings, shipped, ["segmenter"])
+    assert (steps["segmenter"].action, steps["captioner"].action) == ("train", "keep")
+    own = shipped.bundle.stages["segmenter"]
+    stages = shipped.bundle.stages | {
+        "segmenter": replace(own, weights=[array * 0.99 for array in own.weights])
+    }
+    assert sc.Model(replace(shipped.bundle, stages=stages)).stages == shipped.stages
+
+    with pytest.raises(sc.InputError, match="'captioner' learns from 'segmenter', which this run lacks"):
+        sc.train(
+            micro_manifest,
+            tmp_path,
+            None,
+            {"captioner": {"by_layer": True}},
+            "captioner",
+            start_from="shipped-2",
+        )
+
+
+def test_a_preset_leaves_a_parent_s_way_of_reading_as_it_is():
+    for name, expected in (("shipped", True), ("shipped-2", False)):
+        request = read_request(Origin.now(), "small", None, "captioner", None, name, None)
+        assert request.settings.captioner.by_layer == expected

@@ -40,7 +40,7 @@ def model(grade=SEVERE):
     return sc.Model(replace(sc.load(FIXTURES / "format_1/run/model").bundle, notice=grade))
 
 
-def made_up(model, paths):
+def made_up(model, paths, measure):
     findings = {"keratin": "keratosis", "epidermis": model.notice, "dermis": "normal"}
     shares = {layer: {finding: 0.8 + len(model.notice) / 100} for layer, finding in findings.items()}
     for at in range(len(paths)):

@@ -36,6 +36,8 @@ PATCH_MARGIN = round(BLOCK_UM / strips.MPP)
 CELL_PX = round(CELL_UM / strips.MPP)
 # Under thick keratin, a patch may show no glass.
 DARKEST_GLASS = 225
+# To overturn a probability above this, the mirror image would have to get under 0.1.
+PLAIN_CASE = 0.9
 
 
 def network(
@@ -187,13 +189,17 @@ def shows_epidermis(pixels: np.ndarray) -> np.ndarray:
 
 
 def _patch_probability(patch: np.ndarray) -> float:
-    """The judge's mean over the patch's width, and over its mirror image."""
+    """The judge's mean over the patch's width, and over its mirror image unless the case is plain."""
     patch = np.asarray(Image.fromarray(patch).resize((PATCH_SIDE, PATCH_SIDE), Image.Resampling.BICUBIC))
     glass = np.maximum(np.percentile(patch[::2, ::2], 99, axis=(0, 1)), DARKEST_GLASS)
     # The judge has learnt from strips that begin in glass and go deeper than a patch.
     strip = np.vstack(
         [np.full((PATCH_MARGIN, PATCH_SIDE, 3), glass, np.uint8), patch, patch[: -PATCH_MARGIN - 1 : -1]]
     )
-    odds = np.vstack([log_odds(way, glass) for way in (strip, strip[:, ::-1])])
-    inside = odds[:, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
-    return float(special.expit(special.logsumexp(inside, axis=1)).mean())
+
+    def probability(strip: np.ndarray) -> float:
+        inside = log_odds(strip, glass)[:, PATCH_MARGIN // CELL_PX : -PATCH_MARGIN // CELL_PX]
+        return float(special.expit(special.logsumexp(inside, axis=1)).mean())
+
+    first = probability(strip)
+    return first if first > PLAIN_CASE else (first + probability(strip[:, ::-1])) / 2

@@ -1,17 +1,16 @@
 """The layers of a slide's patches, outlined and measured. A layer that runs out of a patch is followed in the slide."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
-from itertools import chain
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import shapely
 from skimage.measure import find_contours
 
-from skincaption.core.batches import batches
 from skincaption.data.masks import LAYERS
 from skincaption.metrics.morphometry import MEASUREMENTS, measure
 from skincaption.model import Model
@@ -21,6 +20,7 @@ from skincaption.slides.patches.job import Cells, Cut
 from skincaption.slides.patches.placement import Placement
 from skincaption.slides.reading.overview import Overview
 from skincaption.slides.reading.reader import Slide, open_slide
+from skincaption.stages.batch import Batch
 from skincaption.stages.segmenter import Outline, Segmenter
 from skincaption.study.records import Outlines
 
@@ -30,13 +30,16 @@ _LEAST_OUTLINED_PX = 30
 
 
 Measured = tuple[dict[str, float | None], Outlines]
+Measurer = Callable[[Batch], list[Measured]]
 
 
 @contextmanager
-def measuring(model: Model, folder: Path, cut: Cut, scan: Path | None) -> Iterator[Iterator[Measured]]:
-    """Start on a second thread, and yield each patch's result to come. `scan` is the slide's file, if at hand."""
+def measuring(model: Model, folder: Path, cut: Cut, scan: Path | None) -> Iterator[Measurer]:
+    """What measures a batch of the slide's patches, on any thread. `scan` is the slide's file, if at hand."""
     segmenter = model.stage(Segmenter)
-    _ = segmenter.network  # Only one thread may import TensorFlow.
+    by_path = {
+        folder / row["image"]: (row, place) for row, place in zip(cut.rows, cut.chart.places, strict=True)
+    }
 
     def of_patch(pixels: np.ndarray, mask: np.ndarray, row: Cells, place: Place) -> Measured:
         if row.get("upright") == "no":  # a thickness needs the surface on top
@@ -51,16 +54,13 @@ def measuring(model: Model, folder: Path, cut: Cut, scan: Path | None) -> Iterat
             values["dermis_cellularity"] = np.nan
         return {name: _rounded(name, value) for name, value in values.items()}, _rings(outline)
 
-    def of_batch(rows: list[Cells], places: list[Place]) -> list[Measured]:
-        batch = next(model.read([folder / row["image"] for row in rows]))
-        return list(map(of_patch, batch.pixels, batch.masks, rows, places))
+    def of_batch(batch: Batch) -> list[Measured]:
+        patches = zip(batch.pixels, batch.masks, batch.sources, strict=True)
+        return [of_patch(pixels, mask, *by_path[cast(Path, path)]) for pixels, mask, path in patches]
 
-    with ExitStack() as stack:
-        beyond = _Surroundings(stack.enter_context(open_slide(scan, cut.mpp))) if scan else None
-        thread = ThreadPoolExecutor(1)
-        stack.callback(thread.shutdown, cancel_futures=True)
-        columns = (batches(column, model.batch_size) for column in (cut.rows, cut.chart.places))
-        yield chain.from_iterable(thread.map(of_batch, *columns))
+    with open_slide(scan, cut.mpp) if scan else nullcontext() as slide:
+        beyond = _Surroundings(slide) if slide else None
+        yield of_batch
 
 
 class _OffTheScanError(Exception):
@@ -69,7 +69,7 @@ class _OffTheScanError(Exception):
 
 class _Surroundings:
     def __init__(self, slide: Slide) -> None:
-        self._slide = slide
+        self._slide, self._lock = slide, threading.Lock()
 
     @cached_property
     def _overview(self) -> Overview:
@@ -80,11 +80,11 @@ class _Surroundings:
         axes = corners[[1, 3]] - corners[0]
         centre = corners.mean(axis=0) + axes[1] * first / side
         last = centre + axes[1] * (count / side - 0.5)
-        if first > 0 and not self._overview.shows(last[None] * self._slide.mpp)[0]:
-            raise _OffTheScanError
-        return cutting.cut(self._slide, self._overview, Placement(0, 0, centre, 0, centre, axes), side)[
-            :count
-        ]
+        placement = Placement(0, 0, centre, 0, centre, axes)
+        with self._lock:
+            if first > 0 and not self._overview.shows(last[None] * self._slide.mpp)[0]:
+                raise _OffTheScanError
+            return cutting.cut(self._slide, self._overview, placement, side)[:count]
 
 
 def _rounded(name: str, value: float) -> float | None:

@@ -2,25 +2,29 @@
 
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from joblib import Parallel, delayed
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
 from skincaption.core import progress
+from skincaption.core.batches import batches
 from skincaption.core.errors import InputError, ModelError, SkinCaptionError
 from skincaption.core.parallel import in_another_process
 from skincaption.data.findings import RowForm, Said
-from skincaption.data.images import Images, data_url
+from skincaption.data.images import data_url
 from skincaption.model import Model, as_model
 from skincaption.slides.patches.chart import Place
 from skincaption.slides.patches.job import Cells, Cut, CutJob, as_cells
+from skincaption.stages.batch import Batch
 from skincaption.stages.editing import edited
-from skincaption.study.describe.measuring import Measured, measuring
+from skincaption.study.describe.measuring import Measurer, measuring
 from skincaption.study.folder import Patch, Slide, flag_of
 from skincaption.study.lesions import lesion_grading
 from skincaption.study.records import (
@@ -79,26 +83,30 @@ class DescribeJob:
             done = None
         if self.model.place is None:
             return
-        model, measured_in = self.model.load(), "slide" if self.scan else "patches"
-        is_measured = "segmenter" not in model.stages or (done and done.measured_in in ("slide", measured_in))
-        # The layers are measured on a second thread, while the patches are read and edited on this one.
+        model = self.model.load()
+        is_measured = "segmenter" not in model.stages or (
+            done and done.measured_in in ("slide", self._measured_in)
+        )
         # Between its small products, further threads of BLAS would only spin.
         with (
             threadpool_limits(1, "blas"),
-            nullcontext(()) if is_measured else measuring(model, self.folder, cut, self.scan) as measured,
+            nullcontext() if is_measured else measuring(model, self.folder, cut, self.scan) as measure,
         ):
-            done = done or self._read(cut, recipe)
+            if not done or measure:
+                done = self._read(cut, recipe, measure)
             if self.edits and not done.has_edits:
                 self._draw_edits(cut, done)
-            if not is_measured:
-                self._add_measurements(done, measured, measured_in)
+
+    @property
+    def _measured_in(self) -> Literal["slide", "patches"]:
+        return "slide" if self.scan else "patches"
 
     def _cut(self) -> Cut:
         is_first = "tensorflow" not in sys.modules and not Readings.read(self.folder, self.name)
         if self.cutting and is_first and isinstance(self.model.place, Model):
             # A thread will not do: SciPy fails while another thread is importing JAX, as TensorFlow does.
             with in_another_process(self.cutting):
-                _warm_up(self.model.place)
+                _warm_up(self.model.place, self.edits)
         elif self.cutting:
             self.cutting()
         if (cut := Cut.read(self.folder, self.name)) is None:
@@ -107,36 +115,27 @@ class DescribeJob:
             )
         return cut
 
-    def _read(self, cut: Cut, recipe: str) -> Readings:
+    def _read(self, cut: Cut, recipe: str, measure: Measurer | None) -> Readings:
         model, images = self.model.load(), [row["image"] for row in cut.rows]
         if missing := [image for image in images if not (self.folder / image).is_file()]:
             raise InputError(f"{self.folder} lacks {progress.first_few(missing, 3)}. Cut that slide again.")
-        readings, pictures = zip(*read_patches(model, [self.folder / image for image in images]), strict=True)
+        results = read_patches(model, [self.folder / image for image in images], measure)
+        readings, pictures = zip(*progress.track(results, "Describing", len(images)), strict=True)
         by_image = dict(zip(images, pictures, strict=True))
         SlidePictures(name=self.name, recipe=recipe, rows=[], pictures=by_image).write(self.folder)
         rows = [_cells(*one, model.layers) for one in zip(images, cut.chart.places, readings, strict=True)]
         done = Readings(
             name=self.name, recipe=recipe, rows=rows, readings=dict(zip(images, readings, strict=True))
         )
+        if measure:
+            done.measured_in = self._measured_in
         done.write(self.folder)
         return done
-
-    def _add_measurements(self, done: Readings, measured: Iterable[Measured], measured_in: str) -> None:
-        if not (stored := SlidePictures.read(self.folder, self.name)):
-            return
-        each = progress.track(measured, "Measuring", len(done.rows))
-        for row, (values, outlines) in zip(done.rows, each, strict=True):
-            done.readings[row["image"]].measurements = values
-            stored.pictures[row["image"]].outlines = outlines
-            row |= as_cells(**values)
-        stored.write(self.folder)
-        done.measured_in = measured_in
-        done.write(self.folder)
 
     def _draw_edits(self, cut: Cut, done: Readings) -> None:
         """They are some twenty pictures, which take seconds, so only one patch of a slide has them."""
         model, stored = self.model.load(), SlidePictures.read(self.folder, self.name)
-        if stored and "features" in model.stages and model.concept_names:
+        if stored and _can_edit(model):
             image = _worst_place(cut, done, model)
             pictures = stored.pictures[image]
             pictures.edits, pictures.edit_captions = _edits(model, self.folder / image)
@@ -145,36 +144,61 @@ class DescribeJob:
         done.write(self.folder)
 
 
-def _warm_up(model: Model) -> None:
+def _warm_up(model: Model, edits: bool) -> None:
     """Load TensorFlow and trace the networks. Any fault is met again, and reported, when the patches are read."""
     with suppress(SkinCaptionError), progress.recording(silently=True):
-        list(read_patches(model, [Image.new("RGB", (64, 64), "pink")]))
+        batch = model.read_one(Image.new("RGB", (64, 64), "pink"))
+        _readings(batch)
+        if edits and _can_edit(model):
+            edited(batch, 0, [dict.fromkeys(model.concept_names, 2.0)])
 
 
-def read_patches(model: Model, images: Images) -> Iterator[tuple[Reading, Pictures]]:
-    for batch in model.read(images, "Describing"):
-        captions, scores = batch.captions(), batch.scores
-        maps = batch.attention(captions) if "captioner" in model.stages else [[]] * len(captions)
-        for index, one in enumerate(captions):
-            reading = Reading(
-                text=one.text,
-                findings=one.findings,
-                probabilities={
-                    layer: {finding: round(share, 4) for finding, share in shares.items() if share > 5e-5}
-                    | {one.findings[layer]: round(shares[one.findings[layer]], 4)}
-                    for layer, shares in one.probabilities.items()
-                    if layer in one.findings
-                },
-                flag=one.flag or "",
-                unsure=one.unsure,
-                scores={name: round(float(values[index]), 3) for name, values in scores.items()},
-            )
-            # Relative to its mean, so that two decimals are enough.
-            attention = [
-                (sentence, (grid / grid.mean()).astype(float).round(2).tolist())
-                for sentence, grid in maps[index]
-            ]
-            yield reading, Pictures(attention=attention)
+def _can_edit(model: Model) -> bool:
+    return "features" in model.stages and bool(model.concept_names)
+
+
+def read_patches(
+    model: Model, paths: Sequence[Path], measure: Measurer | None
+) -> Iterator[tuple[Reading, Pictures]]:
+    """Two batches at a time, since a single one leaves a core idle between the networks."""
+
+    def read(some: Sequence[Path]) -> list[tuple[Reading, Pictures]]:
+        results = _readings(batch := next(model.read(some)))
+        for (reading, pictures), measured in zip(results, measure(batch) if measure else (), strict=False):
+            reading.measurements, pictures.outlines = measured
+        return results
+
+    first, *rest = batches(paths, model.batch_size)
+    yield from read(first)  # alone, because that builds the networks
+    # A user's own encoder may not bear being called from other threads.
+    threads = Parallel(1 if "encoder" in model.stages else 2, backend="threading", return_as="generator")
+    for results in threads(map(delayed(read), rest)):
+        yield from results
+
+
+def _readings(batch: Batch) -> list[tuple[Reading, Pictures]]:
+    captions, scores, results = batch.captions(), batch.scores, []
+    maps = batch.attention(captions) if "captioner" in batch.model.stages else [[]] * len(captions)
+    for index, one in enumerate(captions):
+        reading = Reading(
+            text=one.text,
+            findings=one.findings,
+            probabilities={
+                layer: {finding: round(share, 4) for finding, share in shares.items() if share > 5e-5}
+                | {one.findings[layer]: round(shares[one.findings[layer]], 4)}
+                for layer, shares in one.probabilities.items()
+                if layer in one.findings
+            },
+            flag=one.flag or "",
+            unsure=one.unsure,
+            scores={name: round(float(values[index]), 3) for name, values in scores.items()},
+        )
+        # Relative to its mean, so that two decimals are enough.
+        attention = [
+            (sentence, (grid / grid.mean()).astype(float).round(2).tolist()) for sentence, grid in maps[index]
+        ]
+        results.append((reading, Pictures(attention=attention)))
+    return results
 
 
 def _worst_place(cut: Cut, done: Readings, model: Model) -> str:
@@ -201,7 +225,7 @@ def _cells(image: str, place: Place, reading: Reading, layers: Sequence[TissueLa
     cells |= as_cells(unsure=" ".join(reading.unsure), **reading.confidences)
     if (high_grade := high_grade_probability(reading, layers)) is not None:
         cells |= as_cells(high_grade_probability=high_grade)
-    return cells | as_cells(**reading.scores)
+    return cells | as_cells(**reading.scores) | as_cells(**reading.measurements)
 
 
 def _edits(model: Model, path: Path) -> tuple[str, list[str]]:

@@ -129,8 +129,8 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
 def test_500_patches_stay_under_25_mb(demo, tmp_path, monkeypatch, report):
     read = readings.read_patches
 
-    def repeated(model, paths):
-        return (list(read(model, paths[:: len(paths) // 7][:8])) * len(paths))[: len(paths)]
+    def repeated(model, paths, measure):
+        return (list(read(model, paths[:: len(paths) // 7][:8], measure)) * len(paths))[: len(paths)]
 
     monkeypatch.setattr("skincaption.study.describe.readings.read_patches", repeated)
     slide = SyntheticSection(length_um=3700, mpp=1.25).write(tmp_path / "long.tiff")

@@ -33,12 +33,11 @@ def model(monkeypatch):
             .astype(np.uint8)
         )
 
-    unread = Reading(text="Skin.", findings={}, probabilities={}), Pictures()
+    unread = Reading(text="Skin.", findings={}, probabilities={})
     monkeypatch.setattr(
-        readings, "read_patches", lambda _, paths: [(unread[0].model_copy(), Pictures()) for _ in paths]
+        readings, "_readings", lambda batch: [(unread.model_copy(), Pictures()) for _ in batch.pixels]
     )
     monkeypatch.setattr(Segmenter, "masks", by_colour)
-    monkeypatch.setattr(Segmenter, "network", None)
     bundle = sc.load(MICRO).bundle
     settings = bundle.settings.model_dump()
     settings["data"]["image_size"] = 128

@@ -32,7 +32,7 @@ STEP_MM = 0.1072
 BAND = [(0, 300), (1000, 300), (1000, 550), (0, 550), (0, 300)]
 
 
-def made_up(model, paths):
+def made_up(model, paths, measure):
     is_first = paths[0].name.startswith("a_")
     attention = [
         ("The dermis appears normal.", np.eye(4) * 20 + 1),
