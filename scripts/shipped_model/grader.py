@@ -24,10 +24,19 @@ from skincaption.stages.vqgan import FineCodes
 
 _STEPS, _BATCH = 1600, 24
 _AUGMENTED_SHARE = 0.7
+# In log odds. The transformer sees more generated lesions than the grader does, and learns to add about this much.
+_TRANSFORMERS_LEAN = 0.5
 
 
 def of(cells: LayerReader) -> OneLayerReader:
     return next(reader for reader in cells.readers if reader.layer == EPIDERMIS)
+
+
+def install(weights: list[np.ndarray], model: sc.Model) -> None:
+    """Into a trained captioner, whose lean it takes back."""
+    grader = of(model.captioner.cells)
+    grader.set_weights(weights)
+    grader.scores.bias.assign_sub(np.float32(_TRANSFORMERS_LEAN * (np.arange(SCORES) == 0)))
 
 
 class LesionScore(keras.Model):

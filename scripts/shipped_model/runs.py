@@ -74,6 +74,7 @@ def trained_captioner(manifest: Path, out: Path, start: sc.Model, grading: list[
         data = RunData(rows, settings, out.parent / "cache", Workers(default_strategy()), is_shared=True)
         learner = sc.Model(replace(start.bundle, settings=settings))
         learner.set_stage(AroundGrader.train(Job(Captioner, data, learner, None, out / "captioner")))
+        grader.install(grading, learner)
         learner.save(out / "model")
     return sc.load(out / "model")
 
@@ -103,8 +104,7 @@ def without_slide(slide: str, data: Path, out: Path, model: str | None = None) -
     """The model, with a grader that was trained without that slide. It is kept in `out`."""
     if not (folder := out / "folds" / slide).exists():
         fold = sc.load(model)
-        weights = grader.trained(captioned_images(data, out), start_of(fold, fold), [slide])
-        grader.of(fold.captioner.cells).set_weights(weights)
+        grader.install(grader.trained(captioned_images(data, out), start_of(fold, fold), [slide]), fold)
         fold.save(folder)
     return sc.load(folder)
 

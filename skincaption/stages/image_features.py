@@ -15,7 +15,7 @@ from skincaption.stages.encoders import Encoder, EncoderLike, FrozenEncoder, as_
 from skincaption.stages.latent import LatentSpace
 from skincaption.stages.segmenter import Segmenter
 from skincaption.stages.stage import Stage, Tensor, traced
-from skincaption.stages.stain import in_standard_stain
+from skincaption.stages.standard import in_standard_stain, is_darker_at_right, mirrored
 from skincaption.stages.vqgan import VQGAN, FineCodes
 
 if TYPE_CHECKING:
@@ -216,7 +216,9 @@ class FromVQGAN(ImageFeatures):
         from keras import ops
 
         def turned(is_flipped: Tensor) -> Tensor:
-            return self.view(_flipped(pixels, is_flipped), _flipped(masks, is_flipped))
+            return self.view(
+                mirrored(pixels, is_flipped), None if masks is None else mirrored(masks, is_flipped)
+            )
 
         first = self.is_mirrored(pixels)
         has_two_views = self.settings.captioner.mirror and self.settings.data.flips
@@ -226,11 +228,8 @@ class FromVQGAN(ImageFeatures):
     def is_mirrored(self, pixels: Tensor) -> Tensor:
         from keras import ops
 
-        columns, half = ops.sum(ops.sum(ops.cast(pixels, "int32"), axis=1), axis=2), pixels.shape[2] // 2
-        is_darker_at_right = ops.sum(columns[:, -half:] - columns[:, :half], axis=1) < 0
-        return ops.logical_and(
-            is_darker_at_right, self.settings.captioner.one_way_round and self.settings.data.flips
-        )
+        is_wanted = self.settings.captioner.one_way_round and self.settings.data.flips
+        return ops.logical_and(is_darker_at_right(pixels), is_wanted)
 
     def _stained(self, pixels: Tensor, masks: Tensor) -> Tensor:
         return in_standard_stain(pixels, masks) if self.settings.captioner.standard_stain else pixels
@@ -249,16 +248,6 @@ class FromVQGAN(ImageFeatures):
             return beneath(vqgan.encode(view), fine)
         unread = ops.zeros_like(fine[:, ::ratio, ::ratio])
         return beneath(unread, in_layers(fine, masks, self.settings.fine.codebook_size))
-
-
-def _flipped(images: Tensor, is_flipped: Tensor) -> Tensor:
-    """Each image or mask from left to right, if it `is_flipped`."""
-    from keras import ops
-
-    if images is None:
-        return None
-    both, count = ops.concatenate([images, ops.flip(images, axis=2)]), ops.shape(images)[0]
-    return ops.take(both, ops.arange(count) + count * ops.cast(is_flipped, "int32"), axis=0)
 
 
 def image_features(settings: Settings) -> type[FromEncoder | FromVQGAN]:

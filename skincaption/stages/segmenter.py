@@ -18,6 +18,7 @@ from skincaption.data.masks import EPIDERMIS, KERATIN, mask_digests, read_mask, 
 from skincaption.metrics.morphometry import runs_out, surface_epidermis
 from skincaption.settings.config import Settings
 from skincaption.stages.stage import Stage, Tensor, traced
+from skincaption.stages.standard import is_darker_at_right, mirrored
 
 if TYPE_CHECKING:
     import keras
@@ -75,14 +76,17 @@ class Segmenter(Stage):
 
     @traced
     def masks(self, pixels: Tensor) -> Tensor:
+        """A mirror image gets the mirrored mask exactly, and so the same measurements."""
         from keras import ops
 
-        logits = ops.unstack(self.network(to_network(ops.cast(pixels, "float32"))), axis=-1)
+        is_flipped = is_darker_at_right(pixels)
+        seen = to_network(ops.cast(mirrored(pixels, is_flipped), "float32"))
+        logits = ops.unstack(self.network(seen), axis=-1)
         # TensorFlow's argmax over so short an axis would take a quarter of the whole time.
         best, layer = logits[0], ops.zeros_like(logits[0])
         for value, rival in enumerate(logits[1:], 1):
             best, layer = ops.maximum(best, rival), ops.where(rival > best, float(value), layer)
-        return ops.cast(layer, "uint8")
+        return mirrored(ops.cast(layer, "uint8"), is_flipped)
 
     def followed(
         self, pixels: np.ndarray, mask: np.ndarray, read_rows: Callable[[int, int], np.ndarray] | None

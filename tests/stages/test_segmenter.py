@@ -44,6 +44,13 @@ def test_a_manifests_masks_train_it_and_evaluate_measures_it(masked, tmp_path):
         sc.train(changed / "manifest.csv", tmp_path / "run", "tiny", QUICK, stages="segmenter")
 
 
+def test_a_mirror_image_gets_the_mirrored_mask_and_the_same_caption(shipped):
+    images = np.stack([draw_patch(seed).image for seed in range(4)])
+    np.testing.assert_array_equal(shipped.segment(images[:, :, ::-1]), shipped.segment(images)[:, :, ::-1])
+    for one, mirrored in zip(shipped.caption(images), shipped.caption(images[:, :, ::-1]), strict=True):
+        assert (one.text, one.probabilities) == (mirrored.text, mirrored.probabilities)
+
+
 def test_bad_masks_are_all_named_before_training(masked, tmp_path):
     folder = shutil.copytree(masked.parent, tmp_path / "data")
     masks = [folder / name for name in pd.read_csv(masked)["mask"]]

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import skincaption as sc
+from skincaption.data.masks import DERMIS, EPIDERMIS, KERATIN
 from skincaption.settings.config import resolve_settings
 from skincaption.stages import STAGES
 from skincaption.store.locations import SHIPPED
@@ -34,7 +35,7 @@ def test_normal_skin_from_other_laboratories_is_normal_and_not_flagged(shipped, 
     for name, mpp in (("skin.jpg", 0.5), ("44yr_4x.PNG", 2.21)):
         patches = sc.extract_patches(shared / "data/slides" / name, tmp_path, mpp=mpp)
         captions = shipped.caption([tmp_path / image for image in patches["image"]])
-        assert np.mean([one.findings["epidermis"] == "normal" for one in captions]) >= 0.8
+        assert np.mean([one.findings["epidermis"] == "normal" for one in captions]) >= 0.85
         assert np.mean([bool(one.flag) for one in captions]) <= 0.2
 
 
@@ -118,3 +119,36 @@ def test_a_program_s_own_graph_and_precision_do_not_change_the_weights(shipped):
     finally:
         keras.config.set_dtype_policy("float32")
     np.testing.assert_array_equal(model.encode(pixels), shipped.encode(pixels))
+
+
+def test_another_dermis_changes_only_the_last_sentence(shipped):
+    plain, inflamed = (
+        [draw_patch(seed, findings={"epidermis": "normal", "dermis": one}) for seed in range(6)]
+        for one in ("normal", "inflammation")
+    )
+    texture = np.stack([np.tile(one.image[-64:], (4, 1, 1)) for one in inflamed])
+    images = np.stack([one.image for one in plain])
+    grafted = np.where(shipped.segment(images)[..., None] == DERMIS, texture, images)
+    before, after = (
+        pd.DataFrame([one.findings for one in shipped.caption(each)]) for each in (images, grafted)
+    )
+    assert (after["dermis"] != before["dermis"]).sum() >= 4
+    assert (after == before)[["keratin", "epidermis"]].sum(axis=None) >= 11
+
+
+def test_attention_stays_on_each_sentence_s_own_layer(shipped):
+    image = draw_patch(0, findings={"dermis": "normal"}).image
+    squares = shipped.segment(image)[0].reshape(8, 32, 8, 32)
+    for layer, (_, weights) in zip((KERATIN, EPIDERMIS, DERMIS), shipped.attention(image)[0], strict=True):
+        assert weights[(squares == layer).any(axis=(1, 3))].sum() == pytest.approx(1, abs=1e-4)
+
+
+def test_its_captioner_takes_plain_codes_and_travels_with_what_it_reads(shipped):
+    images = [draw_patch(seed).image for seed in range(4)]
+    texts = [
+        shipped.tokenizer.decode(row)
+        for row in np.asarray(shipped.captioner.generate(shipped.encode(images)))
+    ]
+    assert all(len(shipped.vocabulary.parse(text).findings) == 3 for text in texts) and len(set(texts)) > 1
+    own = sc.Model.from_parts(shipped.vqvae, captioner=shipped.captioner, tokenizer=shipped.tokenizer)
+    assert [*map(str, own.caption(images))] == [*map(str, shipped.caption(images))]

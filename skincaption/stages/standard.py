@@ -1,4 +1,4 @@
-"""One stain for every image, so that a captioner cannot tell its laboratory."""
+"""One stain and one way round for every image, so that neither its laboratory nor a mirror changes what is read."""
 
 import numpy as np
 
@@ -49,3 +49,19 @@ def _glass(pixels: Tensor) -> Tensor:
     values = ops.transpose(ops.reshape(coarse, (-1, coarse.shape[1] ** 2, 3)), (0, 2, 1))
     brightest = ops.top_k(values, max(int(_BRIGHTEST_SHARE * values.shape[2]), 1), sorted=False)[0]
     return ops.maximum(ops.mean(brightest, axis=2), _DARKEST_GLASS)[:, None, None]
+
+
+def is_darker_at_right(pixels: Tensor) -> Tensor:
+    """For each uint8 image. Of an image and its mirror image, this holds for one."""
+    from keras import ops
+
+    columns, half = ops.sum(ops.sum(ops.cast(pixels, "int32"), axis=1), axis=2), pixels.shape[2] // 2
+    return ops.sum(columns[:, -half:] - columns[:, :half], axis=1) < 0
+
+
+def mirrored(images: Tensor, is_chosen: Tensor) -> Tensor:
+    """Images or masks, of which the chosen ones are flipped from left to right."""
+    from keras import ops
+
+    both, count = ops.concatenate([images, ops.flip(images, axis=2)]), ops.shape(images)[0]
+    return ops.take(both, ops.arange(count) + count * ops.cast(is_chosen, "int32"), axis=0)
