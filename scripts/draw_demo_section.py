@@ -1,4 +1,4 @@
-"""Draw the demo's section with `shipped-2`, from normal skin to carcinoma in situ.
+"""Draw the demo's section with the shipped model, from normal skin to carcinoma in situ.
 
 python scripts/draw_demo_section.py skincaption/study/generated_section.jpg
 """
@@ -70,8 +70,8 @@ def on_glass(tissue: np.ndarray, rng: np.random.Generator) -> Image.Image:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
-    model, rng = sc.load("shipped-2"), np.random.default_rng(arguments.seed)
+    model, rng = sc.load(), np.random.default_rng(arguments.seed)
     tissue = model.decode(deepened(strip_of_codes(model, rng))[None])[0]
     on_glass(tissue, rng).save(arguments.out, quality=90, subsampling=0, comment=MARK)

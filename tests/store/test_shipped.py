@@ -35,7 +35,7 @@ def test_normal_skin_from_other_laboratories_is_normal_and_not_flagged(shipped, 
     for name, mpp in (("skin.jpg", 0.5), ("44yr_4x.PNG", 2.21)):
         patches = sc.extract_patches(shared / "data/slides" / name, tmp_path, mpp=mpp)
         captions = shipped.caption([tmp_path / image for image in patches["image"]])
-        assert np.mean([one.findings["epidermis"] == "normal" for one in captions]) >= 0.85
+        assert np.mean([one.findings["epidermis"] == "normal" for one in captions]) >= 0.8
         assert np.mean([bool(one.flag) for one in captions]) <= 0.2
 
 

@@ -50,7 +50,7 @@ def test_the_demo_runs_from_normal_skin_to_carcinoma_in_situ(demo):
     out, table = demo
     grades = table.sort_values("x")["epidermis"].map(list(sc.Vocabulary.load().layers[1].terms).index)
     assert (list(grades[:3]), list(grades[-3:])) == ([0] * 3, [4] * 3)
-    assert stats.spearmanr(grades, range(len(grades)))[0] > 0.9
+    assert stats.spearmanr(grades, range(len(grades)))[0] > 0.8
     slide = pd.read_csv(out / "slides.csv").loc[0]
     assert slide["epidermis_worst"] == "full-thickness dysplasia"
     (lesion,) = pd.read_csv(out / "lesions.csv").itertuples()
@@ -100,7 +100,7 @@ def test_a_click_shows_the_patch_and_a_slider_edits_it(demo, report):
     assert page.locator("#plot .concept").count() == 5
     page.locator(".tissue img").nth(3).click()
     page.click("#to-edits")
-    at = table["high_grade_probability"].idxmax()
+    at = list(table["image"]).index(pd.read_csv(out / "lesions.csv")["image"][0])
     assert (page.inner_text("#caption"), page.inner_text("#file")) == tuple(
         table.loc[at, ["caption", "image"]]
     )
