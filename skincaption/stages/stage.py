@@ -149,6 +149,8 @@ def traced(method: Callable[..., Tensor]) -> cached_property[Callable[..., Tenso
     def graph(self: object) -> Callable[..., Tensor]:
         from skincaption.layers._backend import in_graph
 
+        if isinstance(self, Stage):
+            _ = self.network  # or TensorFlow would see variables being made, and trace the method twice
         return in_graph(partial(method, self))
 
     return cached_property(graph)
