@@ -97,14 +97,7 @@ def test_retraining_the_vqgan_drops_what_learnt_from_it(run, micro_manifest, con
     shutil.rmtree(run / "vqgan")
     config["vqgan"]["epochs"] = 1
     model = sc.train(micro_manifest, run, "tiny", config, "vqgan")
-    assert model.stages == (
-        "vqgan",
-        "fine",
-        "familiarity",
-        "arae",
-        "alignment",
-        "segmenter",
-    )
+    assert model.stages == ("vqgan", "fine", "segmenter", "familiarity", "arae", "alignment")
     assert not list(run.glob("model/captioner-*"))
     stages = sc.train(micro_manifest, run, "tiny", config, "features").bundle.stages
     assert stages["features"].trained_on == stages["vqgan"].digest
