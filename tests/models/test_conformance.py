@@ -91,7 +91,7 @@ CASES = [
             "blocks": 1,
             "fine_codes": (4, 2, 2),
             "sentence_layers": (2, 0),
-            "sentence_end": 5,
+            "sentence_end": 8,
         },
         (LAYERED_CODES, TOKENS),
         "ByLayer",
