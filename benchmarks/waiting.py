@@ -7,7 +7,6 @@ SLIDES is the folder of the real slides. Each command is a new process, timed by
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -50,7 +49,9 @@ def caption(slides: Path, out: Path) -> None:
 
 
 def cohort(slides: Path, out: Path) -> None:
-    copies = [shutil.copy(slides / "morphea.tiff", out / f"{number}.tiff") for number in range(10)]
+    copies = [out / f"{number}.tiff" for number in range(10)]
+    for number, copy in enumerate(copies):  # identical files would count as one slide
+        copy.write_bytes((slides / "morphea.tiff").read_bytes() + bytes(number))
     for count, workers in ((1, 1), (10, 1), (10, 2)):
         options = "--out", out / f"{count}-{workers}", "--workers", workers
         seconds, gigabytes = timed("-m", "skincaption", "describe", *copies[:count], *options)
@@ -59,7 +60,9 @@ def cohort(slides: Path, out: Path) -> None:
             flush=True,
         )
     one, two = ((out / name / "slides.csv").read_text() for name in ("10-1", "10-2"))
-    print("the same table with two workers:", one == two)
+    print(
+        f"slides in the table: {len(pd.read_csv(out / '10-1/slides.csv'))}; the same with two workers: {one == two}"
+    )
 
 
 PARTS = {part.__name__: part for part in (describe, caption, cohort)}
