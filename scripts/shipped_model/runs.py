@@ -100,10 +100,10 @@ def captioned_images(data: Path, out: Path) -> Path:
     return manifests.captions(data, out / "captioned", _CAPTIONED_COMPOSITES)
 
 
-def without_slide(slide: str, data: Path, out: Path, model: str | None = None) -> sc.Model:
-    """The model, with a grader that was trained without that slide. It is kept in `out`."""
+def without_slide(slide: str, data: Path, out: Path) -> sc.Model:
+    """The shipped model, with a grader that was trained without that slide. It is kept in `out`."""
     if not (folder := out / "folds" / slide).exists():
-        fold = sc.load(model)
+        fold = sc.load()
         grader.install(grader.trained(captioned_images(data, out), start_of(fold, fold), [slide]), fold)
         fold.save(folder)
     return sc.load(folder)

@@ -10,6 +10,7 @@ from skincaption.layers._backend import Tensor, build_chain, through
 from skincaption.layers.convolution import fold_blocks, unfold_blocks
 
 ABSENT = -1
+# How many numbers a layer's reader gives about its cells.
 SCORES = 12
 # Of a square and of an image. Less of a layer than this says little about its cells.
 _LEAST_SHARE, _LEAST_AREA = 0.25, 0.01
@@ -21,6 +22,12 @@ def beneath(codes: Tensor, fine_codes: Tensor) -> Tensor:
     """Each code, followed by the fine codes under it, row by row: (batch, rows, columns, 1 + ratio**2)."""
     under = fold_blocks(ops.expand_dims(fine_codes, -1), fine_codes.shape[1] // codes.shape[1])
     return ops.concatenate([ops.expand_dims(codes, -1), under], axis=-1)
+
+
+def _conv(channels: int, side: int, stride: int, policy: keras.DTypePolicy) -> keras.Layer:
+    return keras.layers.Conv2D(
+        channels, side, stride, "same", activation="relu", kernel_initializer="he_normal", dtype=policy
+    )
 
 
 class CellReader(keras.Layer):
@@ -44,16 +51,11 @@ class CellReader(keras.Layer):
         super().__init__(**kwargs)
         policy, layers, self.ratio = self.dtype_policy, keras.layers, ratio
 
-        def conv(channels: int, stride: int) -> keras.Layer:
-            return layers.Conv2D(
-                channels, 3, stride, "same", activation="relu", kernel_initializer="he_normal", dtype=policy
-            )
-
         self.embedding = layers.Embedding(codebook_size, code_width, trainable=False, dtype=policy)
         self.chain = [
-            conv(filters, 1),
-            conv(3 * filters // 2, ratio // 2),
-            conv(3 * filters // 2, 1),
+            _conv(filters, 3, 1, policy),
+            _conv(3 * filters // 2, 3, ratio // 2, policy),
+            _conv(3 * filters // 2, 3, 1, policy),
             layers.AveragePooling2D(merge, dtype=policy),
             layers.Dense(2 * filters, "relu", dtype=policy),
         ]
@@ -92,18 +94,7 @@ class OneLayerReader(keras.Layer):
         policy, layers = self.dtype_policy, keras.layers
         self.layer, self.ratio, self.merge = layer, ratio, merge
 
-        def conv(channels: int, side: int, stride: int) -> keras.Layer:
-            return layers.Conv2D(
-                channels,
-                side,
-                stride,
-                "same",
-                activation="relu",
-                kernel_initializer="he_normal",
-                dtype=policy,
-            )
-
-        self.chain = [conv(max(3 * filters // 4, 1), 4, 2), conv(filters, 3, ratio // 2)]
+        self.chain = [_conv(max(3 * filters // 4, 1), 4, 2, policy), _conv(filters, 3, ratio // 2, policy)]
         self.dropout = layers.Dropout(_FEATURE_DROPOUT, (None, 1, 1, None), dtype=policy)
         self.hidden = layers.Dense(2 * filters, "relu", dtype=policy)
         self.scores = layers.Dense(SCORES, dtype=policy)
@@ -173,6 +164,7 @@ class LayerReader(keras.Layer):
             shares.append(here)
         shape = (-1, len(LAYERS), here.shape[1] * here.shape[2])
         holds = ops.cast(ops.reshape(ops.stack(shares, axis=1), shape) > 0, "int32")
+        # 2 where a square holds this layer, 1 where it holds only others, 0 on glass.
         rank = holds + ops.max(holds, axis=1, keepdims=True)
         stacked = ops.reshape(ops.stack(read, axis=1), (*shape, read[0].shape[-1]))
         return stacked, ops.equal(rank, ops.max(rank, axis=2, keepdims=True))
