@@ -118,6 +118,15 @@ CASES = [
 ]
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 
+
+def randomise(layer):
+    """Whichever tests ran before. Biases are positive, or a ReLU over two channels may never fire."""
+    draw = np.random.default_rng(0)
+    layer.set_weights(
+        [np.ones(one.shape) if one.ndim == 1 else draw.normal(0, 0.1, one.shape) for one in layer.weights]
+    )
+
+
 RELOAD = """
 import sys
 from pathlib import Path
@@ -188,7 +197,7 @@ def test_reloads_in_a_new_process(case, backend, reloaded):
 def test_gradients_reach_every_weight(case):
     layer, inputs = case.create(), [tf.constant(array) for array in case.inputs]
     if case.kind is models.CodePrior:  # its last layers start at zero, which would stop every gradient
-        layer.set_weights([rng.normal(0, 0.3, weight.shape) for weight in layer.weights])
+        randomise(layer)
     floats = [tensor for tensor in inputs if tensor.dtype.is_floating]
     with tf.GradientTape() as tape:
         tape.watch(floats)
@@ -212,7 +221,7 @@ def test_gradients_reach_every_weight(case):
 def test_mixed_precision(case, policy):
     exact, mixed = case.create(), case.create(dtype=policy)
     if case.kind is models.CodePrior:
-        exact.set_weights([rng.normal(0, 0.3, weight.shape) for weight in exact.weights])
+        randomise(exact)
     expected = np.asarray(case.call(exact, case.inputs))
     case.call(mixed, case.inputs)
     mixed.set_weights(exact.get_weights())
