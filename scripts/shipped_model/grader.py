@@ -18,6 +18,7 @@ import skincaption as sc
 from skincaption.data.augmentation import restained_and_rescanned
 from skincaption.data.masks import EPIDERMIS
 from skincaption.layers.cells import SCORES, LayerReader, OneLayerReader
+from skincaption.layers.quantizer import standardised
 from skincaption.stages.image_features import FromVQGAN
 from skincaption.stages.stage import Tensor
 from skincaption.stages.vqgan import FineCodes
@@ -57,8 +58,7 @@ def trained(
     settings = start.settings
     sizes = settings.fine.codebook_size, settings.fine.code_width, settings.fine_ratio
     cells = LayerReader(*sizes, settings.captioner.fine_filters, settings.captioner.merge_codes, 2)
-    vectors = start.stage(FineCodes).vectors
-    cells.embedding.embeddings.assign((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6))
+    cells.embedding.embeddings.assign(standardised(start.stage(FineCodes).vectors))
 
     network = LesionScore(cells)
     rate = keras.optimizers.schedules.CosineDecay(1e-4, _STEPS, warmup_target=4e-3, warmup_steps=50)

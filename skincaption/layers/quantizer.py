@@ -3,6 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from skincaption.core.errors import InputError
@@ -147,6 +148,12 @@ def nearest(vectors: Tensor, codebook: Tensor) -> Tensor:
 def _distances_to(codebook: Tensor) -> Callable[[Tensor], Tensor]:
     lengths, doubled = ops.sum(ops.square(codebook), axis=1), -2 * ops.transpose(codebook)
     return lambda rows: ops.matmul(rows, doubled) + lengths
+
+
+def standardised(vectors: Tensor) -> np.ndarray:
+    """A codebook with mean 0 and deviation 1 in each channel, for a network that reads its codes."""
+    vectors = ops.convert_to_numpy(vectors)
+    return (vectors - vectors.mean(axis=0)) / (vectors.std(axis=0) + 1e-6)
 
 
 def as_codes(codes: Tensor, rank: int | None = None) -> Tensor:

@@ -14,7 +14,7 @@ from skincaption.layers import TransformerDecoderBlock, TransformerEncoderBlock
 from skincaption.layers._backend import Shape, Tensor, build_chain, in_graph, register
 from skincaption.layers.cells import ABSENT, CellReader, LayerReader
 from skincaption.layers.convolution import fold_blocks
-from skincaption.layers.quantizer import as_codes
+from skincaption.layers.quantizer import as_codes, standardised
 from skincaption.layers.transformer import KeysValues
 from skincaption.models.network import Network
 from skincaption.text import END, PADDING, START
@@ -218,9 +218,8 @@ class CaptionTransformer(Network):
             vectors: (codebook_size, code_width).
             fine: They are those of the fine codes.
         """
-        vectors = ops.convert_to_numpy(vectors)
         embedding = self.cells.embedding if fine and self.cells else self.code_embedding
-        embedding.embeddings.assign((vectors - vectors.mean(0)) / (vectors.std(0) + 1e-6))
+        embedding.embeddings.assign(standardised(vectors))
 
     def _teacher_forced(self, codes: Tensor, tokens: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         memory, memory_allowed = self._encode(codes, training)

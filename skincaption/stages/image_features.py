@@ -143,7 +143,8 @@ class FromVQGAN(ImageFeatures):
 
     def structure(self, batch: Batch) -> np.ndarray:
         """In the captioner's stain, or the nearest patches would be those of the same laboratory."""
-        return self.w(self.model.stage(VQGAN).features(self._stained(batch.pixels, self.masks(batch.pixels))))
+        stained = self._stained(batch.pixels, batch.masks if self.reads_layers else None)
+        return self.w(self.model.stage(VQGAN).features(stained))
 
     def alignment_inputs(self, features: np.ndarray) -> np.ndarray:
         return features

@@ -85,8 +85,9 @@ class Prior(Stage):
     @cached_property
     def contexts(self) -> np.ndarray:
         """What the prior is told of each coarse code: its vector, standardised."""
-        vectors = self.model.stage(VQGAN).vectors
-        return (vectors - vectors.mean(axis=0)) / (vectors.std(axis=0) + 1e-6)
+        from skincaption.layers.quantizer import standardised
+
+        return standardised(self.model.stage(VQGAN).vectors)
 
     @traced
     def decode(self, codes: Tensor, given: Tensor = None) -> Tensor:
