@@ -68,24 +68,29 @@ class LayerSegmenter(Network):
         hidden, skipped = self.entry(_relative_density(pixels)), []
         for down, residuals in zip(self.downs, self.down_residuals, strict=True):
             skipped.append(hidden)
-            hidden = _refined(down(ops.relu(hidden)), residuals)
+            hidden = _refined(down(_relu(hidden)), residuals)
 
         # Layers come in one order, so each place is told what lies above it, and what the whole patch holds.
-        seen = ops.relu(hidden)
+        seen = _relu(hidden)
         above, whole = ops.cumsum(seen, axis=1) / 8, ops.mean(seen, axis=(1, 2), keepdims=True)
         hidden += self.context(ops.concatenate([above, ops.zeros_like(seen) + whole], axis=-1))
         hidden = _refined(hidden, self.context_residuals)
 
         for up, residuals, beside in reversed([*zip(self.ups, self.up_residuals, skipped, strict=True)]):
             rows, columns = ops.shape(beside)[1:3]
-            hidden = _refined(beside + unfold_blocks(up(ops.relu(hidden)), 2)[:, :rows, :columns], residuals)
-        logits = ops.cast(self.exit(ops.relu(hidden)), "float32")
+            hidden = _refined(beside + unfold_blocks(up(_relu(hidden)), 2)[:, :rows, :columns], residuals)
+        logits = ops.cast(self.exit(_relu(hidden)), "float32")
         return ops.image.resize(logits, ops.shape(pixels)[1:3], "bilinear")
+
+
+def _relu(hidden: Tensor) -> Tensor:
+    """oneDNN would fuse `ops.relu` with a sum that a shortcut still needs, then print an error and fuse nothing."""
+    return ops.maximum(hidden, 0)
 
 
 def _refined(hidden: Tensor, residuals: list[keras.Layer]) -> Tensor:
     for layer in residuals:
-        hidden += layer(ops.relu(hidden))
+        hidden += layer(_relu(hidden))
     return hidden
 
 
