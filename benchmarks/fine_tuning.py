@@ -38,23 +38,26 @@ def tuned_on(rows: pd.DataFrame, start: sc.Model, out: Path, config: dict | None
     return model
 
 
+def lesions_found(model: sc.Model, data: Path) -> str:
+    lesions = pd.read_csv(data / "real-iec/grades.csv").query("grade == 'high'")["image"]
+    grades = [
+        one.findings["epidermis"] for one in model.caption([data / "real-iec" / one for one in lesions])
+    ]
+    return f"real-iec: {sum(not grade.startswith(('normal', 'mild')) for grade in grades)} of {len(grades)}"
+
+
 def benign(start: sc.Model, data: Path, out: Path) -> None:
     rows = pd.read_csv(data / "iec-generated/manifest.csv").query("split == 'test'")[::5]
     truth = pd.DataFrame([VOCABULARY.parse(text).findings for text in rows["caption"]])
-    lesions = pd.read_csv(data / "real-iec/grades.csv").query("grade == 'high'")["image"]
     for name, model in {"shipped": start, "tuned": tuned_on(real_patches(data), start, out)}.items():
         said = pd.DataFrame(
             [one.findings for one in model.caption([data / "iec-generated" / one for one in rows["image"]])]
         )
-        grades = [
-            one.findings["epidermis"] for one in model.caption([data / "real-iec" / one for one in lesions])
-        ]
-        high = sum(not grade.startswith(("normal", "mild")) for grade in grades)
         print(
             name,
             "on generated test images:",
             (100 * (said == truth).mean()).round().to_dict(),
-            f"real-iec: {high} of 7",
+            lesions_found(model, data),
         )
 
 
@@ -90,6 +93,7 @@ def new_words(start: sc.Model, data: Path, out: Path) -> None:
         print(
             f"{finding}: right in {((said[layer] == finding) == tested['is_tumour']).sum()} of {len(tested)}"
         )
+    print(lesions_found(model, data))
 
 
 def free_text(start: sc.Model, data: Path, out: Path) -> None:

@@ -119,13 +119,15 @@ def _losses(manifest: Manifest, settings: Settings, start: Model, steps: Plan) -
 
 def _scarcities(manifest: Manifest, start: Model | None) -> Iterator[str]:
     stated = manifest.findings[manifest.rows["split"] == "train"]
-    kept = lacking_findings(start.vocabulary, manifest) if start and _has_findings(start) else {}
+    known = start.vocabulary if start and _has_findings(start) else None
+    # A new layer is learnt at the full rate, which the parent's judgement does not outlast.
+    kept = lacking_findings(known, manifest) if known and len(known.layers) == len(stated.columns) else {}
     for layer, findings in stated.items():
         counts = findings[findings != ""].value_counts()
         if counts.empty:
             yield f"no training caption describes the {layer}, so what the model says of it is not learnt here"
         elif len(counts) == 1:
-            fate = "it keeps the parent's judgement" if kept.get(layer) else "it will say so of every image"
+            fate = "it keeps the parent's judgement" if kept.get(layer) else "it may say so of every image"
             yield f"the {layer} is '{counts.index[0]}' in every training caption, which teaches nothing: {fate}"
         elif len(few := counts[counts < _FEW_EXAMPLES]):
             names = progress.first_few([f"'{finding}' ({count})" for finding, count in few.items()], 4)

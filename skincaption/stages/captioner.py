@@ -47,6 +47,8 @@ _BATCH = 64
 _TEMPERATURES = np.exp(np.linspace(-1.5, 2.5, 81))
 # Of a temperature's logarithm. Without this prior, a few validation images that are all right would ask for certainty.
 _PRIOR_DEVIATION = 0.35
+# With its usual epsilon, Adam takes full steps even where the parent is right already, and so forgets.
+_TUNING_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,11 @@ class Captioner(Stage):
             trainer = CaptionTrainer(network, seed=job.settings.seed)
             for name, vectors in codebooks.items():
                 network.set_codebook(vectors, fine=name == "fine")
-            trainer.compile(job.optimizer(examples, settings.optimizer == "muon", learning_rate=rate))
+            optimizer = job.optimizer(examples, settings.optimizer == "muon", learning_rate=rate)
+            if start:
+                optimizer.epsilon = _TUNING_EPSILON
+                _hold_untaught_readers(network, job, start)
+            trainer.compile(optimizer)
         stage = job.fit(stage, trainer, network, examples)
         temperatures = stage.fitted_temperatures(job) if sentences else {}
         return cls(job.model, stage.record.model_copy(update={"temperatures": temperatures}), stage.weights)
@@ -382,6 +388,16 @@ def _learnt_tokenizer(job: Job, start: Captioner | None) -> Tokenizer:
         if start
         else Tokenizer.learn(captions, size, sentences)
     )
+
+
+def _hold_untaught_readers(network: keras.Model, job: Job, start: Captioner) -> None:
+    """Captions that never differ in a layer cannot teach its reader, which would only drift."""
+    from skincaption.layers.cells import LayerReader
+
+    if isinstance(network.cells, LayerReader) and start.is_controlled and job.manifest.is_controlled:
+        stated = job.manifest.findings[job.manifest.rows["split"] == "train"]
+        for name, reader in zip(LAYERS, network.cells.readers, strict=True):
+            reader.trainable = name not in stated or len(set(stated[name]) - {""}) > 1
 
 
 def _with_views(codes: np.ndarray) -> np.ndarray:

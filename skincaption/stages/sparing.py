@@ -5,7 +5,8 @@ filler is left out of the loss. But a layer that is hardly ever described would 
 filler is the parent model's finding, and is learnt.
 
 Plain fine-tuning also teaches that a finding which no caption states never occurs, so a model tuned on benign skin
-would call carcinoma normal. The tokens that lead only to such findings are therefore left out of the softmax.
+would call carcinoma normal. So where a sentence could turn towards such a finding, the softmax is only over the
+tokens that lead to stated ones. Were it over the other words too, the stated ones would rise together.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -24,10 +25,10 @@ _FEW_CAPTIONS = 20
 
 @dataclass(frozen=True)
 class Sentence:
-    """`spared` has, for each of its tokens, the others that are left out of the softmax there."""
+    """`choices` has, for each of its tokens, all that are in the softmax there; or none, if that is whole."""
 
     tokens: Sequence[int]
-    spared: Sequence[Sequence[int]] = ()
+    choices: Sequence[Sequence[int]] = ()
     is_scored: bool = True
 
 
@@ -41,14 +42,14 @@ def lacking_findings(known: Vocabulary, manifest: Manifest) -> dict[str, set[str
     }
 
 
-def spared_tokens(spelt: Mapping[str, Sequence[int]], finding: str, lacking: set[str]) -> list[list[int]]:
-    """At each token of a finding's sentence, the other tokens that lead to lacking findings alone."""
-    own, spared = spelt[finding], []
+def stated_choices(spelt: Mapping[str, Sequence[int]], finding: str, lacking: set[str]) -> list[list[int]]:
+    """At each token of a finding's sentence, those that lead to stated findings, if another leads to lacking ones."""
+    own, choices = spelt[finding], []
     for place, token in enumerate(own):
         ways = {name: tokens[place] for name, tokens in spelt.items() if tokens[:place] == own[:place]}
         needed = {following for name, following in ways.items() if name not in lacking}
-        spared.append(sorted(set(ways.values()) - needed - {token}))
-    return spared
+        choices.append(sorted(needed | {token}) if set(ways.values()) - needed - {token} else [])
+    return choices
 
 
 def training_sentences(
@@ -72,7 +73,7 @@ def training_sentences(
             zip(captions, manifest.findings.loc[rows.index, name], strict=True)
         ):
             if finding in before.get(name, ()):
-                caption.append(Sentence(spelt[finding], spared_tokens(spelt, finding, lacking[name])))
+                caption.append(Sentence(spelt[finding], stated_choices(spelt, finding, lacking[name])))
             elif finding:  # a new one has to displace what the parent model says, so nothing is spared
                 caption.append(Sentence(spelt[finding]))
             elif is_held and parents_findings()[place][name] in spelt:
@@ -100,6 +101,7 @@ class Spared:
             for sentence in self.captions[index]:
                 own, rest = np.split(rest, [len(sentence.tokens)])
                 own[...] = not sentence.is_scored
-                for place, tokens in zip(own, sentence.spared, strict=False):
-                    place[tokens] = True
+                for place, tokens in zip(own, sentence.choices, strict=False):
+                    place[:] = bool(tokens)
+                    place[tokens] = False
         return masks

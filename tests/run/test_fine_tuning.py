@@ -16,7 +16,7 @@ from skincaption.data.manifest import read_manifest
 from skincaption.run.folder import Origin
 from skincaption.run.plan import plan
 from skincaption.run.request import read_request
-from skincaption.stages.sparing import Sentence, Spared, spared_tokens, training_sentences
+from skincaption.stages.sparing import Sentence, Spared, stated_choices, training_sentences
 from skincaption.store.locations import SHIPPED
 from skincaption.synthetic import draw_patch, write_patches
 from skincaption.text.tokenizer import padded
@@ -50,7 +50,7 @@ def test_the_readmes_command_keeps_every_stage_and_records_the_parent(cli, monke
         r"^skincaption (train .*--start-from.*?)(  #|$)", (ROOT / "README.md").read_text(), re.M
     )[1]
     manifest = write_patches(tmp_path / "patches", 12, size=64, seed=7)
-    pd.read_csv(manifest).assign(
+    pd.read_csv(manifest).replace(r"epidermis [^.]*", "epidermis appears normal", regex=True).assign(
         slide=[*"aaaaaabbbccc"], patient=["Ada Doe"] * 6 + [*"xxxyyy"], field_um=160
     ).to_csv(manifest, index=False)
     # One epoch of one step, in the model that the command names.
@@ -64,6 +64,11 @@ def test_the_readmes_command_keeps_every_stage_and_records_the_parent(cli, monke
     tuned, folder = sc.load(out.strip()), Path(out.strip())
     assert (status, tuned.stages, list(tuned.concepts)) == (0, shipped.stages, list(shipped.concepts))
     assert tuned.patch_settings.field_um == 160
+    is_held = [
+        all(map(np.array_equal, old.get_weights(), new.get_weights()))
+        for old, new in zip(shipped.captioner.cells.readers, tuned.captioner.cells.readers, strict=True)
+    ]
+    assert is_held == [False, True, False]  # the epidermis is the same in every caption
     card = (folder / "README.md").read_text()
     assert "Fine-tuned on 6 images" in card
     assert "Pathology Atlas" in card
@@ -178,10 +183,12 @@ def test_a_missing_layer_gets_a_filler_that_is_not_scored(micro_manifest, tmp_pa
     ]
 
 
-def test_only_tokens_that_lead_to_lacking_findings_alone_are_spared(micro_manifest):
+def test_beside_a_lacking_finding_the_softmax_is_over_the_stated_ones_alone(micro_manifest):
     spelt, lacking = {"x": [4, 5, 9], "y one": [4, 6, 7, 9], "y two": [4, 6, 8, 9]}, {"x", "y two"}
-    captions = [[Sentence(spelt[one], spared_tokens(spelt, one, lacking))] for one in ("y one", "x")]
-    assert np.argwhere(Spared(captions, 6, 10)[np.arange(2)]).tolist() == [[0, 1, 5], [0, 2, 8]]
+    captions = [[Sentence(spelt[one], stated_choices(spelt, one, lacking))] for one in ("y one", "x")]
+    stated, other = Spared(captions, 6, 10)[np.arange(2)]
+    assert [np.flatnonzero(~place).tolist() for place in stated[1:3]] == [[6], [7]]
+    assert not stated[[0, 3, 4]].any() and not other.any()
 
     manifest = read_manifest(micro_manifest)
     known = sc.Vocabulary(layers=[{"name": "dermis", "subject": "It", "terms": {"absent": "is"}}])
