@@ -42,7 +42,7 @@ def paragraph(slide: Slide, row: Row, layers: Sequence[TissueLayer], grading: Gr
         words.append(Words(", which may be an ulcer, a tumour or a tear, and was not read. "))
     words += [Words(_findings(row, layer)) for layer in layers]
     if row.get("unmeasured_mm", 0) > 0:
-        words.append(Words(f"The thickness of {_mm(row['unmeasured_mm'])} could not be measured. "))
+        words.append(Words(f"Thickness could not be measured along {_mm(row['unmeasured_mm'])}. "))
     if layers:
         words += _left_out(slide, row, grading.layer if grading else layers[0])
     return [

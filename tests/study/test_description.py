@@ -160,7 +160,7 @@ COLUMNS = {
     rf"{NUMBER} mm was read": "read_mm",
     rf"{NUMBER} mm shows moderate": "high_grade_mm",
     rf"no epidermis over {NUMBER} mm": "gap_mm",
-    rf"thickness of {NUMBER} mm": "unmeasured_mm",
+    rf"could not be measured along {NUMBER} mm": "unmeasured_mm",
     rf"median thickness {NUMBER} µm": "epidermis_um",
     rf"thin keratosis {NUMBER} mm": "keratin_thin_keratosis_mm",
     rf"Dermis: normal {NUMBER} mm": "dermis_normal_mm",
