@@ -85,6 +85,14 @@ def without(manifest: Path, slide: str) -> Path:
     return path
 
 
+def without_generated(manifest: Path) -> Path:
+    """For the prior of cells. Generated and synthetic patches have few nuclei that it could learn from."""
+    rows = pd.read_csv(manifest, keep_default_na=False)
+    is_real = ~rows["slide"].str.match("block|synthetic")
+    rows[is_real].to_csv(path := manifest.with_name("without-generated.csv"), index=False)
+    return path
+
+
 def pictures(captioned: Path, folder: Path, count: int, segmenter: sc.Model) -> Path:
     """For the stages that draw: the captioner's patches and `count` of its composites, all in one real stain."""
     rows = sources.listed(captioned).query("slide != 'synthetic'")

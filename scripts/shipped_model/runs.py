@@ -26,8 +26,14 @@ NOTICE = (
     "Trained on generated images, real benign skin and grafts of other tissue, with model-labelled captions and "
     "masks, and checked by no pathologist. It has met almost no real dysplasia. For research, not diagnosis."
 )
-# With Muon the captioner learns the training laboratories by heart.
-_SETTINGS = resolve_settings("small", {"captioner": {"by_layer": True, "optimizer": "adam"}})
+_SETTINGS = resolve_settings(
+    "small",
+    {
+        # With Muon the captioner learns the training laboratories by heart.
+        "captioner": {"by_layer": True, "optimizer": "adam"},
+        "prior": {"sampling_steps": 8, "temperature": 0.5},
+    },
+)
 _HALVED = ("segmenter", "features", "prior", "drawing", "arae", "alignment")
 _CAPTIONED_COMPOSITES, _DRAWN_COMPOSITES = 5000, 1500
 # Validation images are too few and too unlike the composites to choose an epoch, so most of these runs have one.
@@ -43,6 +49,7 @@ _SCHEDULES = {
         "augmented_copies": 1,
     },
     "features": {"epochs": 7, "max_steps_per_epoch": None},
+    "prior": {"epochs": 12, "max_steps_per_epoch": 1000, "augmented_copies": 0},
     "drawing": {"epochs": 7, "max_steps_per_epoch": None, "augmented_copies": 0},
 }
 
@@ -85,9 +92,10 @@ def trained_parts(data: Path, out: Path, codes: sc.Model | None) -> list[sc.Mode
     others = manifests.without(captioned, "fasciitis")
     pictures = manifests.pictures(others, out / "restained", _DRAWN_COMPOSITES, segmenter)
     codes = codes or trained_codes(pictures, out)
-    start = start_of(codes, segmenter)
+    start, real = start_of(codes, segmenter), manifests.without_generated(others)
     return [
         codes,
+        sc.train(real, out / "prior", config=_SCHEDULES, stages="prior", start_from=codes),
         trained_captioner(others, out / "captions", start, grader.trained(captioned, start)),
         sc.train(
             others, out / "w", config=_SCHEDULES, stages="features,concepts,familiarity", start_from=start

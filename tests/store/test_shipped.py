@@ -19,7 +19,11 @@ def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
     assert sum(file.stat().st_size for file in SHIPPED.iterdir()) < 25e6
     assert shipped.stages == STAGES[1:]
     assert shipped.settings == resolve_settings(
-        "small", {"captioner": {"by_layer": True, "optimizer": "adam"}}
+        "small",
+        {
+            "captioner": {"by_layer": True, "optimizer": "adam"},
+            "prior": {"sampling_steps": 8, "temperature": 0.5},
+        },
     )
     assert len(shipped.concept_scores(draw_patch(0).image).columns) == 5
 
