@@ -3,6 +3,7 @@
 from skincaption.models.arae import ARAE, ImageToTextCode
 from skincaption.models.captioner import CaptionTransformer
 from skincaption.models.features import FeatureAutoencoder
+from skincaption.models.pixel_prior import PixelPrior
 from skincaption.models.prior import CodePrior
 from skincaption.models.segmenter import LayerSegmenter
 from skincaption.models.vqvae import VQVAE, Decoder, Encoder, PatchGAN
@@ -18,4 +19,5 @@ __all__ = [
     "ImageToTextCode",
     "LayerSegmenter",
     "PatchGAN",
+    "PixelPrior",
 ]

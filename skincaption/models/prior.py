@@ -1,6 +1,5 @@
 """A prior over a grid of codes, by masked-token prediction (Chang et al. 2022)."""
 
-from itertools import pairwise
 from typing import Any
 
 import keras
@@ -8,39 +7,16 @@ import numpy as np
 from keras import ops
 
 from skincaption.layers._backend import Shape, Tensor, register, through
-from skincaption.layers.convolution import fold_blocks, unfold_blocks
 from skincaption.layers.quantizer import as_codes
-from skincaption.models.network import Network
+from skincaption.models.context_unet import ContextUNet
 
 MASKED = -1
-_HINT_WIDTH, _MOST_LEVELS = 16, 3
 # The widest codes whose products of two channels are worth a place in the logits.
 _MOST_PAIRED = 16
 
 
-def _conv(
-    channels: int, width: int, side: int, policy: keras.DTypePolicy | str, initial: str = "lecun_normal"
-) -> keras.Layer:
-    layer = keras.layers.Conv2D(width, side, padding="same", kernel_initializer=initial, dtype=policy)
-    layer.build((None, None, None, channels))
-    return layer
-
-
-class PlainBlock(keras.Layer):
-    """Two convolutions beside a shortcut. It starts out as the shortcut alone."""
-
-    def __init__(self, width: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.first = _conv(width, width, 3, self.dtype_policy)
-        self.second = _conv(width, width, 3, self.dtype_policy, "zeros")
-        self.built = True
-
-    def call(self, hidden: Tensor) -> Tensor:
-        return hidden + self.second(ops.relu(self.first(hidden)))
-
-
 @register
-class CodePrior(Network):
+class CodePrior(ContextUNet):
     """Draws a grid of codes that suits a coarser grid of context: the codes above them, or a caption.
 
     Called on (codes, context), a small U-Net gives the logits of the code at each place, (batch, rows, columns,
@@ -70,12 +46,8 @@ class CodePrior(Network):
         filters: int = 64,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        if stride < 2 or stride % 2:
-            raise ValueError(f"stride must be an even number, not {stride}.")
-        self.code_width, self.context_width, self.stride = code_width, context_width, stride
-        policy = self.dtype_policy
-        widths = [filters * (2 + level) // 2 for level in range(_MOST_LEVELS) if stride % 2**level == 0]
+        super().__init__(code_width + 1, context_width, stride, filters, **kwargs)
+        self.code_width = code_width
         self.codebook = self.add_weight(
             (codebook_size, code_width),
             "random_normal",
@@ -84,15 +56,6 @@ class CodePrior(Network):
             autocast=False,
             name="codebook",
         )
-        self.context_entry = _conv(context_width, filters, 3, policy)
-        self.context_block = PlainBlock(filters, dtype=policy)
-        self.hint = _conv(filters, _HINT_WIDTH * stride**2, 1, policy)
-        self.context_at_depth = _conv(filters, widths[-1], 1, policy)
-        self.entry = _conv(code_width + 1 + _HINT_WIDTH, filters, 3, policy)
-        self.down_blocks = [PlainBlock(width, dtype=policy) for width in widths]
-        self.downs = [_conv(4 * upper, lower, 1, policy) for upper, lower in pairwise(widths)]
-        self.ups = [_conv(lower, 4 * upper, 1, policy) for upper, lower in pairwise(widths)]
-        self.up_blocks = [PlainBlock(width, dtype=policy) for width in widths]
         self.widen = keras.layers.Dense(2 * filters, "relu", dtype="float32")
         self.narrow = keras.layers.Dense(filters, kernel_initializer="zeros", dtype="float32")
         self.widen.build((None, filters))
@@ -122,7 +85,7 @@ class CodePrior(Network):
 
     def states(self, codes: Tensor, context: Tensor) -> Tensor:
         """Internal: the U-Net's result. Logits are large, so they are made only where they are needed."""
-        return ops.cast(through([self._u_net], (as_codes(codes, rank=3), context)), "float32")
+        return ops.cast(through([self._read], (as_codes(codes, rank=3), context)), "float32")
 
     def logits(self, states: Tensor) -> Tensor:
         """Internal: a quadratic in each code's vector, so that like codes learn together, and a term of its own."""
@@ -181,24 +144,11 @@ class CodePrior(Network):
         first = ops.zeros_like(noise, "int32") + MASKED if codes is None else as_codes(codes, rank=3)
         return ops.reshape(ops.fori_loop(0, steps, fill, ops.reshape(first, (-1, count))), grid)
 
-    def _u_net(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
+    def _read(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
         codes, context = inputs
-        context = self.context_block(ops.relu(self.context_entry(context)))
         is_known = ops.cast(ops.not_equal(codes, MASKED), "float32")[..., None]
-        vectors = ops.concatenate(
-            [ops.take(self.codebook, ops.maximum(codes, 0), 0) * is_known, is_known], -1
-        )
-        hint = unfold_blocks(self.hint(context), self.stride)
-        hidden, skipped = self.entry(ops.concatenate([ops.cast(vectors, hint.dtype), hint], axis=-1)), []
-        for block, down in zip(self.down_blocks, self.downs, strict=False):
-            skipped.append(block(hidden))
-            hidden = down(fold_blocks(skipped[-1], 2))
-        spread = self.stride // 2 ** len(self.downs)
-        hidden += unfold_blocks(ops.tile(self.context_at_depth(context), (1, 1, 1, spread**2)), spread)
-        hidden = self.up_blocks[-1](self.down_blocks[-1](hidden))
-        for block, up, above in reversed([*zip(self.up_blocks, self.ups, skipped, strict=False)]):
-            hidden = block(above + unfold_blocks(up(hidden), 2))
-        return hidden
+        vectors = ops.take(self.codebook, ops.maximum(codes, 0), 0) * is_known
+        return self._u_net(ops.concatenate([vectors, is_known], -1), context)
 
 
 def _dither(rows: int, columns: int) -> np.ndarray:

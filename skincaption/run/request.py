@@ -94,10 +94,10 @@ def _stage_names(stages: Sequence[str] | str) -> list[str]:
 
 
 def _keeping_parents(preset: Settings, start: Model, wanted: Sequence[str]) -> Settings:
-    """A preset decides how `wanted` is trained, but not what the stages that are taken over are, nor whether the
-    captioner reads by layer."""
-    reading = {"by_layer": start.settings.captioner.by_layer}
-    preset = preset.model_copy(update={"captioner": preset.captioner.model_copy(update=reading)})
+    """A preset decides how `wanted` is trained, but not what the stages that are taken over are, nor which
+    kind of captioner and of prior are tuned."""
+    kinds = start.settings.model_dump(include={"captioner": {"by_layer"}, "prior": {"draws_pixels"}})
+    preset = resolve_settings(preset, kinds)
     taken = ancestors(wanted, preset) & set(start.stages) - set(wanted)
     sections = {name: getattr(start.settings, name) for name in taken}
     if any(KINDS[name].needs_patches for name in taken):

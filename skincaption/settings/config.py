@@ -22,7 +22,7 @@ class Settings(Section):
     encoder: sections.EncoderSettings = sections.EncoderSettings()
     vqgan: sections.VQGANSettings = sections.VQGANSettings()
     fine: sections.FineSettings = sections.FineSettings()
-    prior: sections.PriorSettings = sections.PriorSettings()
+    prior: sections.CellPriorSettings = sections.CellPriorSettings()
     drawing: sections.DrawingSettings = sections.DrawingSettings()
     segmenter: sections.SegmenterSettings = sections.SegmenterSettings()
     captioner: sections.CaptionerSettings = sections.CaptionerSettings()

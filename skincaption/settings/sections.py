@@ -201,6 +201,11 @@ class PriorSettings(Schedule):
     """Under 1, pictures are cleaner and less varied."""
 
 
+class CellPriorSettings(PriorSettings):
+    draws_pixels: bool = False
+    """Draw pixels by diffusion, not fine codes. It then has no `temperature`."""
+
+
 class DrawingSettings(PriorSettings):
     batch_size: BatchSize = 16
     augmentation: Augmentation = "shape"

@@ -1,4 +1,4 @@
-"""The two priors: "prior" draws fine codes under the VQ-GAN's, and "drawing" draws those from a caption."""
+"""The two priors: "prior" draws cells under the VQ-GAN's codes, and "drawing" draws those from a caption."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from skincaption.core.batches import map_batches
 from skincaption.core.errors import InputError
-from skincaption.data.images import from_network
+from skincaption.data.images import from_network, to_network
 from skincaption.data.manifest import Manifest
 from skincaption.settings.config import Settings
 from skincaption.stages.stage import Stage, Tensor, traced
@@ -30,6 +30,7 @@ MOST_PICTURES = 1000
 _PAINTING_BATCH, _DRAWING_BATCH = 4, 16
 # The prior is local, so it learns from squares of this many coarse codes. Each image gives several.
 _CROP, _CROPS = 8, 16
+_TYPICAL_CROPS, _NOISE_TILES = 400, 512
 
 
 class Prior(Stage):
@@ -40,7 +41,7 @@ class Prior(Stage):
 
     @classmethod
     def parents(cls, settings: Settings) -> list[str]:
-        return ["vqgan", "fine"]
+        return ["vqgan"] if settings.prior.draws_pixels else ["vqgan", "fine"]
 
     @classmethod
     def is_default(cls, settings: Settings, manifest: Manifest) -> bool:
@@ -55,32 +56,41 @@ class Prior(Stage):
             )
 
     def new_network(self) -> keras.Model:
-        from skincaption.models import CodePrior
+        from skincaption.models import CodePrior, PixelPrior
 
-        settings = self.settings
-        sizes = settings.fine.codebook_size, settings.fine.code_width, settings.vqgan.code_width
-        return CodePrior(*sizes, settings.fine_ratio, settings.prior.filters)
+        settings, fine = self.settings, self.settings.fine
+        context = settings.vqgan.code_width, settings.fine_ratio
+        if settings.prior.draws_pixels:
+            return PixelPrior(*context, fine.pixel_block, settings.prior.filters)
+        return CodePrior(fine.codebook_size, fine.code_width, *context, settings.prior.filters)
 
     @classmethod
     def train(cls, job: Job) -> Self:
-        from skincaption.training import PriorTrainer
+        from skincaption.training import PixelPriorTrainer, PriorTrainer
 
-        stage, settings = cls(job.model), job.settings.prior
-        coarse, fine = job.model.stage(VQGAN), job.model.stage(FineCodes)
+        stage, settings, span = cls(job.model), job.settings.prior, job.settings.code_grid
+        fine = None if settings.draws_pixels else job.model.stage(FineCodes)
 
         def columns(rows: pd.DataFrame) -> list[Column]:
-            contexts = _Crops(coarse.training_codes(job, rows, settings), 1, stage.contexts)
-            codes = job.data.derived(
-                "fine codes", rows, job.model.bundle.stages["fine"].digest, fine.encode, settings
-            )
-            return [contexts, _Crops(codes, job.settings.fine_ratio)]
+            coarse = job.model.stage(VQGAN).training_codes(job, rows, settings)
+            cells: Column = job.data.images(rows, settings)
+            if fine:
+                digest = job.model.bundle.stages["fine"].digest
+                cells = job.data.derived("fine codes", rows, digest, fine.encode, settings)
+            return [_Crops(coarse, span, stage.contexts), _Crops(cells, span)]
 
-        examples, codebook = job.examples(columns), fine.vectors
+        examples, codebook = job.examples(columns), fine and fine.vectors
         with job.scope(settings.precision):
-            trainer = PriorTrainer(job.started(stage.new_network()), seed=job.settings.seed)
-            trainer.prior.set_codebook(codebook)
+            network = stage.new_network()
+            if fine:
+                job.started(network).set_codebook(codebook)
+            else:
+                _, typical = examples[0].take(examples[0].shuffled(_TYPICAL_CROPS, 1, (0,))[0])
+                network.set_components(to_network(typical.astype(np.float32)))
+                job.started(network)  # whose weights belong with its own components
+            trainer = (PriorTrainer if fine else PixelPriorTrainer)(network, seed=job.settings.seed)
             trainer.compile(job.optimizer(examples, muon=True))
-        return job.fit(stage, trainer, trainer.prior, examples)
+        return job.fit(stage, trainer, network, examples)
 
     @cached_property
     def contexts(self) -> np.ndarray:
@@ -90,17 +100,39 @@ class Prior(Stage):
         return standardised(self.model.stage(VQGAN).vectors)
 
     @traced
-    def decode(self, codes: Tensor, given: Tensor = None) -> Tensor:
-        """Pixels in [-1, 1]. Of the fine codes, it draws only those that are not `given`."""
+    def decode(self, codes: Tensor, pixels: Tensor = None, freedom: Tensor = None) -> Tensor:
+        """Pixels in [-1, 1]. Of the picture `pixels`, it redraws each small block as far as its `freedom` allows."""
         from keras import ops
 
+        from skincaption.models.prior import MASKED
+
         context, settings = ops.take(self.contexts, codes, axis=0), self.settings.prior
-        shape = [side * self.network.stride for side in codes.shape[1:]]
-        noise = ops.zeros_like(context[:, :1, :1, 0]) + np.random.default_rng(0).random(shape, np.float32)
-        drawn = self.network.sample(
-            context, noise, settings.sampling_steps, settings.temperature, codes=given
+        if settings.draws_pixels:
+            return self.network.sample(context, self._noise(codes), settings.sampling_steps, pixels, freedom)
+        fine, shape = (
+            self.model.stage(FineCodes).network,
+            [side * self.network.stride for side in codes.shape[1:]],
         )
-        return self.model.stage(FineCodes).decode(drawn)
+        noise = ops.zeros_like(context[:, :1, :1, 0]) + np.random.default_rng(0).random(shape, np.float32)
+        sampling = context, noise, settings.sampling_steps, settings.temperature
+        if pixels is None:
+            return fine.decode(self.network.sample(*sampling))
+        own = fine.encode(pixels)
+        given = ops.where(freedom > np.random.default_rng(1).random(shape, np.float32), MASKED, own)
+        # Where cells are kept, so is the little that their codes cannot hold.
+        kept = ops.image.resize(ops.clip(1 - 2 * freedom[..., None], 0, 1), pixels.shape[1:3])
+        return fine.decode(self.network.sample(*sampling, codes=given)) + kept * (pixels - fine.decode(own))
+
+    def _noise(self, codes: Tensor) -> Tensor:
+        """Each code and its place pick a tile. With one noise for all, pictures would share their nuclei."""
+        from keras import ops
+
+        from skincaption.layers.convolution import unfold_blocks
+
+        rng, stride = np.random.default_rng(0), self.network.stride
+        tiles = rng.standard_normal((_NOISE_TILES, stride**2 * self.network.width), np.float32)
+        picks = (codes + rng.integers(_NOISE_TILES, size=codes.shape[1:], dtype=np.int32)) % _NOISE_TILES
+        return unfold_blocks(ops.take(tiles, picks, axis=0), stride)
 
     def pictures(self, codes: np.ndarray) -> np.ndarray:
         """uint8 images."""
@@ -110,19 +142,14 @@ class Prior(Stage):
 
     def repainted(self, pixels: np.ndarray, codes: np.ndarray, freedom: np.ndarray) -> np.ndarray:
         """One image under each of several grids of codes. `freedom` is the share of each place that is drawn anew."""
-        from skincaption.models.prior import MASKED
-
-        fine = self.model.stage(FineCodes)
-        own = np.asarray(fine.encode(pixels[None]))
-        lost = pixels.astype(np.float32) - fine.pictures(own)
         pictures, moved = np.repeat(pixels[None], len(codes), axis=0), freedom.any(axis=(1, 2))
         if moved.any():
-            is_free = _enlarged(freedom[moved], own.shape[1]) > np.random.default_rng(1).random(own.shape)
-            given = np.where(is_free, MASKED, own).astype(np.int32)
-            painted = from_network(map_batches(self.decode, codes[moved], given, size=_PAINTING_BATCH))
-            # Where cells are kept, so is the little that their codes cannot hold.
-            kept = np.clip(1 - 2 * _enlarged(freedom[moved], len(pixels)), 0, 1)[..., None]
-            pictures[moved] = np.clip(np.rint(painted + kept * lost), 0, 255)
+            originals = to_network(pictures[moved].astype(np.float32))
+            by_block = ndimage.zoom(
+                freedom[moved], (1, *[self.network.stride] * 2), np.float32, 1, "nearest", grid_mode=True
+            )
+            painted = map_batches(self.decode, codes[moved], originals, by_block, size=_PAINTING_BATCH)
+            pictures[moved] = from_network(painted)
         return pictures
 
 
@@ -131,19 +158,12 @@ def best_decoder(model: StagedModel) -> Prior | VQGAN:
     return model.stage(Prior) if "prior" in model.stages else model.stage(VQGAN)
 
 
-def _enlarged(maps: np.ndarray, side: int) -> np.ndarray:
-    factor = side / maps.shape[1]
-    return np.stack(
-        [ndimage.zoom(one, factor, order=1, mode="nearest", grid_mode=True) for one in maps]
-    ).astype(np.float32)
-
-
 @dataclass(frozen=True, eq=False)
 class _Crops:
-    """Squares of grids that have `ratio` cells to a coarse code. Their places follow from the row number alone."""
+    """Squares of images or grids that are `span` coarse codes wide. Their places follow from the row number alone."""
 
     grids: Column
-    ratio: int
+    span: int
     vectors: np.ndarray | None = None
 
     def __len__(self) -> int:
@@ -151,13 +171,16 @@ class _Crops:
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         grids = self.grids[indices % len(self.grids)]
-        side = min(_CROP * self.ratio, grids.shape[1])
-        crops = np.empty((len(grids), side, side), np.int32)
-        for crop, grid, index in zip(crops, grids, indices, strict=True):
-            top, left = self.ratio * np.random.default_rng(index).integers(
-                (len(grid) - side) // self.ratio + 1, size=2
-            )
-            crop[...] = grid[top : top + side, left : left + side]
+        ratio, side = grids.shape[1] // self.span, min(_CROP, self.span)
+        corners = [
+            np.random.default_rng(index).integers(self.span - side + 1, size=2) * ratio for index in indices
+        ]
+        crops = np.stack(
+            [
+                grid[top:, left:][: side * ratio, : side * ratio]
+                for grid, (top, left) in zip(grids, corners, strict=True)
+            ]
+        )
         return crops if self.vectors is None else self.vectors[crops]
 
 

@@ -3,7 +3,7 @@
 from skincaption.training.arae import AlignmentTrainer, ARAETrainer
 from skincaption.training.captioner import CaptionTrainer
 from skincaption.training.features import FeatureTrainer
-from skincaption.training.prior import PriorTrainer
+from skincaption.training.prior import PixelPriorTrainer, PriorTrainer
 from skincaption.training.segmenter import SegmenterTrainer
 from skincaption.training.vqgan import VQGANTrainer
 
@@ -12,6 +12,7 @@ __all__ = [
     "AlignmentTrainer",
     "CaptionTrainer",
     "FeatureTrainer",
+    "PixelPriorTrainer",
     "PriorTrainer",
     "SegmenterTrainer",
     "VQGANTrainer",

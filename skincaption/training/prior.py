@@ -3,12 +3,16 @@ from typing import Any
 import tensorflow as tf
 
 from skincaption.layers._backend import Tensor, register
-from skincaption.models import CodePrior
+from skincaption.models import CodePrior, PixelPrior
+from skincaption.models.pixel_prior import KNOWN_NOISE
 from skincaption.models.prior import MASKED
-from skincaption.training.trainer import Trainer, example_count, own_rows
+from skincaption.training.trainer import Trainer, example_count, network_pixels, own_rows
 
 _MASKS, _SHARES, _DROPPED = range(3)
 _MOST_SCORED = 256
+_NOISE, _LEVELS = range(2)
+# The noise's deviation is log-normal, around that which just hides a nucleus.
+_LOG_LEVEL, _LOG_SPREAD, _USUAL_DEVIATION = -0.4, 1.35, 0.5
 
 
 @register
@@ -55,9 +59,7 @@ class PriorTrainer(Trainer):
     def _errors(self, context: Tensor, codes: Tensor, mask_key: Any, share_key: Any) -> Tensor:
         """For each example, the mean over a sample of its masked codes."""
         (total, own), count = own_rows(codes), codes.shape[1] * codes.shape[2]
-        # One share of known codes from each equal part of the range, which steadies a small batch.
-        places = tf.cast(tf.range(total), tf.float32) + tf.random.stateless_uniform((), share_key)
-        shares = (places[own] / tf.cast(total, tf.float32))[:, None] ** 1.5
+        shares = _spread_evenly(total, share_key)[own, None] ** 1.5
         all_draws = tf.random.stateless_uniform((total, count), mask_key)[own]
         draws, chosen = tf.math.top_k(all_draws, min(count, _MOST_SCORED))
         flat = tf.reshape(tf.cast(codes, tf.int32), (-1, count))
@@ -78,3 +80,55 @@ class PriorTrainer(Trainer):
         draws = tf.random.stateless_uniform((total, 1 + len(self.context_groups)), self._key(_DROPPED))[own]
         is_kept = tf.cast((draws[:, :1] > 0.1) & (draws[:, 1:] > 0.25), context.dtype)
         return context * tf.repeat(is_kept, self.context_groups, axis=1)[:, None, None]
+
+
+@register
+class PixelPriorTrainer(Trainer):
+    """Trains a `PixelPrior` on batches of (context, images), by the squared error of its estimates under noise.
+
+    Args:
+        prior: The network, with its components set. Images are uint8, or floats in [-1, 1].
+        seed: Decides the noise. Validation always sees the same.
+
+    Example:
+        >>> from skincaption.models import PixelPrior
+        >>> trainer = PixelPriorTrainer(PixelPrior(context_width=6, stride=2, pixel_block=2, filters=4))
+        >>> trainer.compile("adam")
+        >>> context, images = np.ones((2, 2, 2, 6), np.float32), np.zeros((2, 8, 8, 3), np.uint8)
+        >>> list(trainer.evaluate(context, images, verbose=0, return_dict=True))
+        ['loss']
+    """
+
+    def __init__(self, prior: PixelPrior, *, seed: int = 0, **kwargs: Any) -> None:
+        super().__init__(("loss",), seed, **kwargs)
+        self.prior = prior
+
+    def call(self, inputs: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        return self.prior(inputs)
+
+    def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        count, weights = example_count(data[1]), self.prior.trainable_weights
+        with tf.GradientTape() as tape:
+            errors = self._errors(*data, self._key(_NOISE), self._key(_LEVELS))
+            loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
+        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        return self._log(count, loss=errors)
+
+    def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _NOISE), (0, _LEVELS)))
+
+    def _errors(self, context: Tensor, images: Tensor, noise_key: Any, level_key: Any) -> Tensor:
+        """For each example, weighted so that every level of noise counts about equally."""
+        (total, own), clean = own_rows(images), self.prior.components(network_pixels(images))
+        levels = tf.exp(_LOG_LEVEL + _LOG_SPREAD * tf.math.ndtri(_spread_evenly(total, level_key)[own]))
+        levels = tf.clip_by_value(levels, *KNOWN_NOISE)[:, None, None, None]
+        noise = tf.random.stateless_normal((total, *clean.shape[1:]), noise_key)[own]
+        errors = (self.prior((clean + levels * noise, levels, context)) - clean) ** 2
+        return tf.reduce_mean(errors * (levels**-2 + _USUAL_DEVIATION**-2), axis=(1, 2, 3))
+
+
+def _spread_evenly(count: Tensor, key: Any) -> Tensor:
+    """One number from each equal part of 0 to 1, which steadies a small batch."""
+    return (tf.cast(tf.range(count), tf.float32) + tf.random.stateless_uniform((), key)) / tf.cast(
+        count, tf.float32
+    )

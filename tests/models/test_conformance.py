@@ -21,6 +21,7 @@ IMAGES, FEATURES, SEQUENCES = (
 CODES, TOKENS = rng.integers(0, 16, (2, 4, 4), "int32"), np.array([[2, 5, 6, 7, 3], [2, 8, 3, 0, 0]], "int32")
 # Only the second image has fine codes, so that both ways of reading are used.
 LAYERED_CODES = np.stack([CODES, *[np.where([[[False]], [[True]]], CODES, -1)] * 4], axis=-1)
+PRIORS = models.CodePrior, models.PixelPrior
 CONVOLUTIONAL = {"filters": 8, "halvings": 1, "code_width": 4, "groups": 2, "dropout": 0.1}
 
 
@@ -38,7 +39,7 @@ class Case:
     def call(self, layer, inputs, **options):
         return (
             layer(tuple(inputs), **options)
-            if self.kind in (models.CaptionTransformer, models.CodePrior)
+            if self.kind in (models.CaptionTransformer, *PRIORS)
             else layer(*inputs, **options)
         )
 
@@ -112,6 +113,11 @@ CASES = [
         models.CodePrior,
         {"codebook_size": 8, "code_width": 4, "context_width": 3, "stride": 2, "filters": 2},
         (rng.integers(-1, 8, (len(IMAGES), 4, 4), "int32"), IMAGES[:, :2, :2]),
+    ),
+    Case(
+        models.PixelPrior,
+        {"context_width": 3, "stride": 2, "pixel_block": 2, "filters": 2},
+        (np.tile(IMAGES[:, :4, :4], 2), 1 + IMAGES[:, :1, :1, :1], IMAGES[:, :2, :2]),
     ),
     Case(models.LayerSegmenter, {"filters": 1}, (IMAGES,)),
     Case(models.ImageToTextCode, {"code_width": 6, "image_size": 16, "filters": 4}, (IMAGES,)),
@@ -196,7 +202,7 @@ def test_reloads_in_a_new_process(case, backend, reloaded):
 @every_case
 def test_gradients_reach_every_weight(case):
     layer, inputs = case.create(), [tf.constant(array) for array in case.inputs]
-    if case.kind is models.CodePrior:  # its last layers start at zero, which would stop every gradient
+    if case.kind in PRIORS:  # their last layers start at zero, which would stop every gradient
         randomise(layer)
     floats = [tensor for tensor in inputs if tensor.dtype.is_floating]
     with tf.GradientTape() as tape:
@@ -220,7 +226,7 @@ def test_gradients_reach_every_weight(case):
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision(case, policy):
     exact, mixed = case.create(), case.create(dtype=policy)
-    if case.kind is models.CodePrior:
+    if case.kind in PRIORS:
         randomise(exact)
     expected = np.asarray(case.call(exact, case.inputs))
     case.call(mixed, case.inputs)

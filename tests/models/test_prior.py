@@ -2,8 +2,8 @@ import keras
 import numpy as np
 import pytest
 
-from skincaption.models import CodePrior
-from skincaption.training import PriorTrainer
+from skincaption.models import CodePrior, PixelPrior
+from skincaption.training import PixelPriorTrainer, PriorTrainer
 
 rng = np.random.default_rng(0)
 NOISE = rng.random((40, 2, 2), np.float32)
@@ -47,3 +47,41 @@ def test_every_place_is_drawn_in_any_number_of_steps():
     for steps in (1, 5, 30):
         codes = prior.sample(np.zeros((1, 2, 3, 3), "float32"), np.full((1, 4, 6), 0.5, "float32"), steps)
         np.testing.assert_array_equal(codes, np.full((1, 4, 6), 2))  # untrained, all codes are equally likely
+
+
+@pytest.fixture(scope="module")
+def painter():
+    """The first context is for red pictures and the second for blue. Each is either dark or bright throughout."""
+    keras.utils.set_random_seed(0)
+    kinds, signs = rng.integers(2, size=38400), rng.choice([-0.6, 0.6], 38400)
+    colours = np.float32(np.column_stack([0.5 - kinds, signs, kinds - 0.5]))
+    images = np.tile(colours[:, None, None], (1, 4, 4, 1))
+    prior = PixelPrior(2, stride=2, pixel_block=2, filters=16)
+    prior.set_components(images)
+    trainer = PixelPriorTrainer(prior)
+    trainer.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(5e-3, 1200)))
+    trainer.fit(context(kinds), images, batch_size=32, verbose=0)
+    return prior
+
+
+def painted(painter, kinds, **options):
+    noise = np.random.default_rng(1).standard_normal((len(kinds), 2, 2, painter.width), np.float32)
+    return np.asarray(painter.sample(context(kinds), noise, 12, **options))
+
+
+def test_pictures_follow_the_context_and_are_either_dark_or_bright(painter):
+    kinds = np.arange(40) % 2
+    red, green, _ = painted(painter, kinds).reshape(40, 16, 3).T
+    assert np.abs(red - (0.5 - kinds)).mean() < 0.1
+    assert np.mean(np.abs(np.abs(green.mean(axis=0)) - 0.6) < 0.15) > 0.8
+    assert 10 < np.sum(green.mean(axis=0) > 0) < 30
+
+
+def test_blocks_without_freedom_are_kept_and_the_rest_suit_them(painter):
+    signs = np.float32(np.arange(40) % 2 * 1.2 - 0.6)
+    pixels = np.zeros((40, 4, 4, 3), np.float32) + [0.5, 0, -0.5] + signs[:, None, None, None] * [0, 1, 0]
+    pixels[:, 2:, 2:] = 0
+    freedom = np.tile(np.float32([[0, 0], [0, 1]]), (40, 1, 1))
+    redrawn = painted(painter, np.zeros(40, int), pixels=np.float32(pixels), freedom=freedom)
+    np.testing.assert_allclose(redrawn[:, :2], pixels[:, :2], atol=1e-6)
+    assert np.mean(np.abs(redrawn[:, 3, 3, 1] - signs) < 0.3) > 0.8

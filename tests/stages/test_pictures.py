@@ -1,6 +1,7 @@
 """Pictures from the shipped model. `benchmarks/pictures.py` is the long form."""
 
 import shutil
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import skincaption as sc
 from skincaption.data.images import read_image
 from skincaption.metrics.pixels import fidelity
 from skincaption.stages.editing import within_own_stain
+from skincaption.stages.pictures import Prior
 
 
 @pytest.fixture(scope="module")
@@ -36,8 +38,9 @@ def test_an_edit_of_nothing_gives_the_patch_and_its_caption_and_flag(shipped, un
     assert caption.flag == "not upright"
 
 
-def test_an_edit_of_the_dermis_changes_the_dermis_and_keeps_the_glass(shipped, unseen):
-    change = np.abs(shipped.edit(unseen[1], "inflammation", 3).image.astype(int) - unseen[1]).mean(
+@pytest.mark.parametrize("name", ["shipped", "shipped-2"], ids=["by pixels", "by fine codes"])
+def test_an_edit_of_the_dermis_changes_the_dermis_and_keeps_the_glass(name, unseen):
+    change = np.abs(sc.load(name).edit(unseen[1], "inflammation", 3).image.astype(int) - unseen[1]).mean(
         axis=(1, 2)
     )
     assert (change[:30].mean() < 1.5, change[-60:].mean() > 10) == (True, True)
@@ -50,6 +53,29 @@ def test_what_an_edit_paints_is_never_green_and_the_rest_is_untouched(unseen):
     red, green, blue = picture[200:].mean(axis=(0, 1))
     assert green < min(red, blue)
     np.testing.assert_array_equal(picture[:200], unseen[0, :200])
+
+
+def test_pictures_do_not_share_their_cells_or_depend_on_their_batch(shipped, unseen):
+    pictures = shipped.decode(codes := shipped.encode(unseen[:3])).astype(float)
+    assert np.abs(shipped.decode(codes[2:]) - pictures[2]).max() <= 2
+    grain = np.diff(pictures[:, 150:, :, 1], axis=1).reshape(3, -1)
+    assert np.abs(np.corrcoef(grain)[0, 1:]).max() < 0.1
+
+
+@pytest.mark.slow
+def test_a_prior_of_pixels_needs_no_fine_codes_and_stays_one_when_tuned(
+    micro_manifest, micro_config, tmp_path
+):
+    settings = tomllib.loads(micro_config.read_text())
+    of_pixels = settings | {"prior": settings["prior"] | {"draws_pixels": True}}
+    first = sc.train(micro_manifest, tmp_path / "first", "tiny", of_pixels, "vqgan,prior")
+    tuned = sc.train(micro_manifest, tmp_path / "tuned", "tiny", settings, "prior", start_from=first)
+    assert list(tuned.stages) == ["vqgan", "prior"]
+    before, after = (one.stage(Prior).network for one in (first, tuned))
+    np.testing.assert_array_equal(after.axes, before.axes)
+    assert before.deviations[0] > 2 * before.deviations[-1]
+    assert 0 < np.abs(after.exit.kernel - before.exit.kernel).max() < 0.1
+    assert tuned.decode(np.zeros((1, 4, 4), int)).shape == (1, 16, 16, 3)
 
 
 def test_drawings_repeat_by_seed_and_show_what_was_asked(shipped):

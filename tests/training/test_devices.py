@@ -60,6 +60,10 @@ TRAINERS = {
         lambda: training.FeatureTrainer(models.FeatureAutoencoder(4, 2, 8, 4, 2)),
         [rng.normal(size=(7, 4, 4, 2)).astype("float32")],
     ),
+    "pixel prior": (
+        lambda: training.PixelPriorTrainer(models.PixelPrior(3, 2, 4, 2)),
+        [IMAGES[:, :2, :2] / np.float32(255), IMAGES],
+    ),
     "arae": (arae, [TOKENS]),
     "arae with penalty": (lambda: arae(gradient_penalty=0.1), [TOKENS]),
     "alignment": (alignment, [IMAGES, TOKENS]),
@@ -125,6 +129,7 @@ def no_empty_batches(monkeypatch):
         ("captioner", "fit", 5),
         pytest.param("captioner", "loop", 7, marks=pytest.mark.thorough),
         ("features", "fit", 7),
+        ("pixel prior", "loop", 5),
         ("arae", "loop", 5),
         pytest.param("arae with penalty", "fit", 7, marks=pytest.mark.thorough),
         ("alignment", "loop", 5),

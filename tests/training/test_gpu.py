@@ -139,6 +139,10 @@ TRAINERS = {
         IMAGES[:, :4, :4],
     ),
     "prior": (lambda: training.PriorTrainer(models.CodePrior(8, 4, 3, 2, 4)), (IMAGES[:, :1, :1], CODES[:3])),
+    "pixel prior": (
+        lambda: training.PixelPriorTrainer(models.PixelPrior(3, 2, 2, 4)),
+        (IMAGES[:, :2, :2], IMAGES[:, :8, :8]),
+    ),
     "arae": (arae, TOKENS),
     "arae with penalty": (lambda: arae(gradient_penalty=0.1), TOKENS),
     "alignment, decoded": (lambda: alignment("decoded"), (PICTURES, TOKENS)),

@@ -25,6 +25,7 @@ TRAINERS = {
     "captioner": lambda: training.CaptionTrainer(models.CaptionTransformer(8, 9, blocks=1), seed=4),
     "features": lambda: training.FeatureTrainer(models.FeatureAutoencoder(4, 2, 4, 4, 2)),
     "prior": lambda: training.PriorTrainer(models.CodePrior(8, 2, 3, 2, 2), context_groups=(1, 2)),
+    "pixel prior": lambda: training.PixelPriorTrainer(models.PixelPrior(3, 2, 2, 2), seed=3),
     "arae": lambda: training.ARAETrainer(models.ARAE(9, 4, 4, 2), TOKENS, gradient_penalty=2.0),
     "alignment": lambda: training.AlignmentTrainer(
         models.ImageToTextCode(4, 4, filters=1), models.ARAE(9, 4, 4), method="decoded"
