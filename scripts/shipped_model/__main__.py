@@ -12,7 +12,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the public data")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--keep-codes", metavar="MODEL", help="take its VQ-GAN, fine codes, prior and ARAE")
+    parser.add_argument("--keep-codes", metavar="MODEL", help="take its VQ-GAN, fine codes and ARAE")
     arguments = parser.parse_args()
     data, out = arguments.data.resolve(), arguments.out.resolve()
     codes = sc.load(arguments.keep_codes) if arguments.keep_codes else None

@@ -85,11 +85,12 @@ def without(manifest: Path, slide: str) -> Path:
     return path
 
 
-def without_generated(manifest: Path) -> Path:
-    """For the prior of cells. Generated and synthetic patches have few nuclei that it could learn from."""
-    rows = pd.read_csv(manifest, keep_default_na=False)
-    is_real = ~rows["slide"].str.match("block|synthetic")
-    rows[is_real].to_csv(path := manifest.with_name("without-generated.csv"), index=False)
+def for_cells(captioned: Path, restained: Path) -> Path:
+    """For the prior of cells: both sets of images. Synthetic and generated ones have few nuclei to learn from."""
+    rows = pd.concat(map(sources.listed, (captioned, restained)), ignore_index=True)
+    is_spare = rows["slide"].str.startswith("block") & (rows.index % 3 > 0)
+    rows = rows[~is_spare & (rows["slide"] != "synthetic") & (rows["split"] != "test")]
+    rows[["image", "slide", "split"]].to_csv(path := captioned.with_name("cells.csv"), index=False)
     return path
 
 

@@ -31,7 +31,7 @@ _SETTINGS = resolve_settings(
     {
         # With Muon the captioner learns the training laboratories by heart.
         "captioner": {"by_layer": True, "optimizer": "adam"},
-        "prior": {"sampling_steps": 8, "temperature": 0.5},
+        "prior": {"draws_pixels": True, "sampling_steps": 9},
     },
 )
 _HALVED = ("segmenter", "features", "prior", "drawing", "arae", "alignment")
@@ -49,13 +49,13 @@ _SCHEDULES = {
         "augmented_copies": 1,
     },
     "features": {"epochs": 7, "max_steps_per_epoch": None},
-    "prior": {"epochs": 12, "max_steps_per_epoch": 1000, "augmented_copies": 0},
+    "prior": {"epochs": 45, "max_steps_per_epoch": 1000, "learning_rate": 1.5e-3, "augmented_copies": 0},
     "drawing": {"epochs": 7, "max_steps_per_epoch": None, "augmented_copies": 0},
 }
 
 
 def trained_codes(pictures: Path, out: Path) -> sc.Model:
-    return sc.train(pictures, out / "codes", stages="vqgan,fine,prior,arae,alignment")
+    return sc.train(pictures, out / "codes", stages="vqgan,fine,arae,alignment")
 
 
 def start_of(codes: sc.Model, segmenter: sc.Model) -> sc.Model:
@@ -92,10 +92,10 @@ def trained_parts(data: Path, out: Path, codes: sc.Model | None) -> list[sc.Mode
     others = manifests.without(captioned, "fasciitis")
     pictures = manifests.pictures(others, out / "restained", _DRAWN_COMPOSITES, segmenter)
     codes = codes or trained_codes(pictures, out)
-    start, real = start_of(codes, segmenter), manifests.without_generated(others)
+    start, cells = start_of(codes, segmenter), manifests.for_cells(others, pictures)
     return [
         codes,
-        sc.train(real, out / "prior", config=_SCHEDULES, stages="prior", start_from=codes),
+        sc.train(cells, out / "prior", config=_SCHEDULES, stages="prior", start_from=start),
         trained_captioner(others, out / "captions", start, grader.trained(captioned, start)),
         sc.train(
             others, out / "w", config=_SCHEDULES, stages="features,concepts,familiarity", start_from=start

@@ -41,8 +41,9 @@ class PixelPrior(ContextUNet):
         self, context_width: int, stride: int, pixel_block: int = 4, filters: int = 64, **kwargs: Any
     ) -> None:
         values = 3 * pixel_block**2
-        super().__init__(values // 2 + 1, context_width, stride, filters, **kwargs)
-        self.pixel_block, self.width, policy = pixel_block, values // 2, self.dtype_policy
+        width = max(values // 2, 3)  # fewer would lose a colour
+        super().__init__(width + 1, context_width, stride, filters, **kwargs)
+        self.pixel_block, self.width, policy = pixel_block, width, self.dtype_policy
         self.mean, self.axes, self.deviations = (
             self.add_weight(shape, initial, "float32", trainable=False, autocast=False, name=name)
             for name, shape, initial in (

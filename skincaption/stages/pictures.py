@@ -104,15 +104,18 @@ class Prior(Stage):
         """Pixels in [-1, 1]. Of the picture `pixels`, it redraws each small block as far as its `freedom` allows."""
         from keras import ops
 
-        from skincaption.models.prior import MASKED
-
         context, settings = ops.take(self.contexts, codes, axis=0), self.settings.prior
         if settings.draws_pixels:
             return self.network.sample(context, self._noise(codes), settings.sampling_steps, pixels, freedom)
-        fine, shape = (
-            self.model.stage(FineCodes).network,
-            [side * self.network.stride for side in codes.shape[1:]],
-        )
+        return self._through_fine_codes(context, pixels, freedom)
+
+    def _through_fine_codes(self, context: Tensor, pixels: Tensor, freedom: Tensor) -> Tensor:
+        from keras import ops
+
+        from skincaption.models.prior import MASKED
+
+        fine, settings = self.model.stage(FineCodes).network, self.settings.prior
+        shape = [side * self.network.stride for side in context.shape[1:3]]
         noise = ops.zeros_like(context[:, :1, :1, 0]) + np.random.default_rng(0).random(shape, np.float32)
         sampling = context, noise, settings.sampling_steps, settings.temperature
         if pixels is None:
@@ -172,15 +175,10 @@ class _Crops:
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
         grids = self.grids[indices % len(self.grids)]
         ratio, side = grids.shape[1] // self.span, min(_CROP, self.span)
-        corners = [
-            np.random.default_rng(index).integers(self.span - side + 1, size=2) * ratio for index in indices
-        ]
-        crops = np.stack(
-            [
-                grid[top:, left:][: side * ratio, : side * ratio]
-                for grid, (top, left) in zip(grids, corners, strict=True)
-            ]
-        )
+        crops = np.empty_like(grids[:, : side * ratio, : side * ratio])
+        for crop, grid, index in zip(crops, grids, indices, strict=True):
+            top, left = ratio * np.random.default_rng(index).integers(self.span - side + 1, size=2)
+            crop[...] = grid[top : top + len(crop), left : left + len(crop)]
         return crops if self.vectors is None else self.vectors[crops]
 
 

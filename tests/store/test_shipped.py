@@ -22,7 +22,7 @@ def test_it_is_small_whole_and_made_with_the_small_preset(shipped):
         "small",
         {
             "captioner": {"by_layer": True, "optimizer": "adam"},
-            "prior": {"sampling_steps": 8, "temperature": 0.5},
+            "prior": {"draws_pixels": True, "sampling_steps": 9},
         },
     )
     assert len(shipped.concept_scores(draw_patch(0).image).columns) == 5
