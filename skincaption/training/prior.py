@@ -8,15 +8,43 @@ from skincaption.models.pixel_prior import KNOWN_NOISE
 from skincaption.models.prior import MASKED
 from skincaption.training.trainer import Trainer, example_count, network_pixels, own_rows
 
-_MASKS, _SHARES, _DROPPED = range(3)
+_WHERE, _HOW_MUCH, _DROPPED = range(3)
 _MOST_SCORED = 256
-_NOISE, _LEVELS = range(2)
 # The noise's deviation is log-normal, around that which just hides a nucleus.
 _LOG_LEVEL, _LOG_SPREAD, _USUAL_DEVIATION = -0.4, 1.35, 0.5
 
 
+class _RestoringTrainer(Trainer):
+    """Hides some of each example, and trains `prior` to restore it from the rest and from its context."""
+
+    prior: CodePrior | PixelPrior
+
+    def call(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return self.prior(inputs)
+
+    def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        context, examples = data
+        count, weights = example_count(examples), self.prior.trainable_weights
+        with tf.GradientTape() as tape:
+            errors = self._errors(
+                self._in_training(context), examples, self._key(_WHERE), self._key(_HOW_MUCH)
+            )
+            loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
+        self.optimizer.apply(tape.gradient(loss, weights), weights)
+        return self._log(count, loss=errors)
+
+    def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
+        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _WHERE), (0, _HOW_MUCH)))
+
+    def _errors(self, context: Tensor, examples: Tensor, where_key: Any, amount_key: Any, /) -> Tensor:
+        raise NotImplementedError
+
+    def _in_training(self, context: Tensor) -> Tensor:
+        return context
+
+
 @register
-class PriorTrainer(Trainer):
+class PriorTrainer(_RestoringTrainer):
     """Trains a `CodePrior` on batches of (context, codes), by the cross-entropy of masked codes.
 
     Args:
@@ -41,21 +69,6 @@ class PriorTrainer(Trainer):
         super().__init__(("loss",), seed, **kwargs)
         self.prior, self.context_groups = prior, tuple(context_groups)
 
-    def call(self, inputs: tuple[Tensor, Tensor]) -> Tensor:
-        return self.prior(inputs)
-
-    def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        context, codes = data
-        count, weights = example_count(codes), self.prior.trainable_weights
-        with tf.GradientTape() as tape:
-            errors = self._errors(self._partly_dropped(context), codes, self._key(_MASKS), self._key(_SHARES))
-            loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
-        return self._log(count, loss=errors)
-
-    def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _MASKS), (0, _SHARES)))
-
     def _errors(self, context: Tensor, codes: Tensor, mask_key: Any, share_key: Any) -> Tensor:
         """For each example, the mean over a sample of its masked codes."""
         (total, own), count = own_rows(codes), codes.shape[1] * codes.shape[2]
@@ -72,8 +85,8 @@ class PriorTrainer(Trainer):
         is_masked = tf.cast(draws >= shares, tf.float32)
         return tf.math.divide_no_nan(tf.reduce_sum(errors * is_masked, 1), tf.reduce_sum(is_masked, 1))
 
-    def _partly_dropped(self, context: Tensor) -> Tensor:
-        """All groups for a tenth of the examples, which guidance needs, and each group for a quarter of the rest."""
+    def _in_training(self, context: Tensor) -> Tensor:
+        """Drops all groups for a tenth of the examples, which guidance needs, and each for a quarter of the rest."""
         if not self.context_groups:
             return context
         total, own = own_rows(context)
@@ -83,7 +96,7 @@ class PriorTrainer(Trainer):
 
 
 @register
-class PixelPriorTrainer(Trainer):
+class PixelPriorTrainer(_RestoringTrainer):
     """Trains a `PixelPrior` on batches of (context, images), by the squared error of its estimates under noise.
 
     Args:
@@ -102,20 +115,6 @@ class PixelPriorTrainer(Trainer):
     def __init__(self, prior: PixelPrior, *, seed: int = 0, **kwargs: Any) -> None:
         super().__init__(("loss",), seed, **kwargs)
         self.prior = prior
-
-    def call(self, inputs: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        return self.prior(inputs)
-
-    def train_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        count, weights = example_count(data[1]), self.prior.trainable_weights
-        with tf.GradientTape() as tape:
-            errors = self._errors(*data, self._key(_NOISE), self._key(_LEVELS))
-            loss = self.optimizer.scale_loss(tf.reduce_sum(errors) / count)
-        self.optimizer.apply(tape.gradient(loss, weights), weights)
-        return self._log(count, loss=errors)
-
-    def test_step(self, data: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        return self._log(example_count(data[1]), loss=self._errors(*data, (0, _NOISE), (0, _LEVELS)))
 
     def _errors(self, context: Tensor, images: Tensor, noise_key: Any, level_key: Any) -> Tensor:
         """For each example, weighted so that every level of noise counts about equally."""
