@@ -86,7 +86,7 @@ def without(manifest: Path, slide: str) -> Path:
 
 
 def for_cells(captioned: Path, restained: Path) -> Path:
-    """For the prior of cells: both sets of images. Synthetic and generated ones have few nuclei to learn from."""
+    """For the prior of cells. It gets no synthetic images and a third of the generated ones, which have few nuclei."""
     rows = pd.concat(map(sources.listed, (captioned, restained)), ignore_index=True)
     is_spare = rows["slide"].str.startswith("block") & (rows.index % 3 > 0)
     rows = rows[~is_spare & (rows["slide"] != "synthetic") & (rows["split"] != "test")]

@@ -73,13 +73,14 @@ class Prior(Stage):
 
         def columns(rows: pd.DataFrame) -> list[Column]:
             coarse = job.model.stage(VQGAN).training_codes(job, rows, settings)
-            cells: Column = job.data.images(rows, settings)
             if fine:
                 digest = job.model.bundle.stages["fine"].digest
                 cells = job.data.derived("fine codes", rows, digest, fine.encode, settings)
+            else:
+                cells = job.data.images(rows, settings)
             return [_Crops(coarse, span, stage.contexts), _Crops(cells, span)]
 
-        examples, codebook = job.examples(columns), fine and fine.vectors
+        examples, codebook = job.examples(columns), fine.vectors if fine else None
         with job.scope(settings.precision):
             network = stage.new_network()
             if fine:
@@ -87,7 +88,7 @@ class Prior(Stage):
             else:
                 _, typical = examples[0].take(examples[0].shuffled(_TYPICAL_CROPS, 1, (0,))[0])
                 network.set_components(to_network(typical.astype(np.float32)))
-                job.started(network)  # whose weights belong with its own components
+                job.started(network)  # a tuned prior gets back the components that it learnt with
             trainer = (PriorTrainer if fine else PixelPriorTrainer)(network, seed=job.settings.seed)
             trainer.compile(job.optimizer(examples, muon=True))
         return job.fit(stage, trainer, network, examples)
@@ -121,13 +122,13 @@ class Prior(Stage):
         if pixels is None:
             return fine.decode(self.network.sample(*sampling))
         own = fine.encode(pixels)
-        given = ops.where(freedom > np.random.default_rng(1).random(shape, np.float32), MASKED, own)
+        given = ops.where(freedom > np.random.default_rng(1).random(shape).astype(np.float32), MASKED, own)
         # Where cells are kept, so is the little that their codes cannot hold.
         kept = ops.image.resize(ops.clip(1 - 2 * freedom[..., None], 0, 1), pixels.shape[1:3])
         return fine.decode(self.network.sample(*sampling, codes=given)) + kept * (pixels - fine.decode(own))
 
     def _noise(self, codes: Tensor) -> Tensor:
-        """Each code and its place pick a tile. With one noise for all, pictures would share their nuclei."""
+        """A tile of noise for each code and place. If all pictures had one noise, they would share their nuclei."""
         from keras import ops
 
         from skincaption.layers.convolution import unfold_blocks

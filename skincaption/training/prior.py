@@ -11,7 +11,8 @@ from skincaption.training.trainer import Trainer, example_count, network_pixels,
 _WHERE, _HOW_MUCH, _DROPPED = range(3)
 _MOST_SCORED = 256
 # The noise's deviation is log-normal, around that which just hides a nucleus.
-_LOG_LEVEL, _LOG_SPREAD, _USUAL_DEVIATION = -0.4, 1.35, 0.5
+_LOG_LEVEL, _LOG_SPREAD = -0.4, 1.35
+_USUAL_DEVIATION = 0.5  # of a clean component
 
 
 class _RestoringTrainer(Trainer):
@@ -128,6 +129,5 @@ class PixelPriorTrainer(_RestoringTrainer):
 
 def _spread_evenly(count: Tensor, key: Any) -> Tensor:
     """One number from each equal part of 0 to 1, which steadies a small batch."""
-    return (tf.cast(tf.range(count), tf.float32) + tf.random.stateless_uniform((), key)) / tf.cast(
-        count, tf.float32
-    )
+    total = tf.cast(count, tf.float32)
+    return (tf.range(total) + tf.random.stateless_uniform((), key)) / total
